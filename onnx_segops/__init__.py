@@ -1,0 +1,34 @@
+"""Segment operators for ragged and sparse data in ONNX and onnxruntime.
+
+Importing the package registers the schemas of the ``ai.segops`` domain with onnx.
+"""
+
+from onnx_segops import kernels, models
+from onnx_segops.errors import BackendUnavailableError, InvalidInputError, InvalidModelError
+from onnx_segops.kernels.reference import ReferenceEvaluator, reference_ops
+from onnx_segops.passes.tap import tap
+from onnx_segops.runtime.library import get_library_path
+from onnx_segops.runtime.session import InferenceSession
+from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
+from onnx_segops.schemas.authoring import make_model, make_node
+from onnx_segops.schemas.checker import check_model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DOMAIN",
+    "DOMAIN_VERSION",
+    "BackendUnavailableError",
+    "InferenceSession",
+    "InvalidInputError",
+    "InvalidModelError",
+    "ReferenceEvaluator",
+    "check_model",
+    "get_library_path",
+    "kernels",
+    "make_model",
+    "make_node",
+    "models",
+    "reference_ops",
+    "tap",
+]

@@ -1,0 +1,35 @@
+"""Each operator on numpy arrays: the python backend, and the reference for the compiled kernels.
+
+Inputs are positional and attributes keyword-only. Python numbers and lists take the type that the
+operator needs; arrays must have it already.
+"""
+
+from onnx_segops.kernels.embedding_bag import embedding_bag
+from onnx_segops.kernels.fetch import fetch
+from onnx_segops.kernels.gather_scatter_reduce import gather_scatter_reduce
+from onnx_segops.kernels.interpolate import interpolate
+from onnx_segops.kernels.merge_selected_rows import merge_selected_rows
+from onnx_segops.kernels.pack_segments import pack_segments
+from onnx_segops.kernels.scatter_reduce import scatter_reduce
+from onnx_segops.kernels.scatter_softmax import scatter_softmax
+from onnx_segops.kernels.segment_ids import segment_ids
+from onnx_segops.kernels.segment_reduce import segment_reduce
+from onnx_segops.kernels.segment_softmax import segment_softmax
+from onnx_segops.kernels.split_by_ref import split_by_ref
+from onnx_segops.kernels.unpack_segments import unpack_segments
+
+__all__ = [
+    "embedding_bag",
+    "fetch",
+    "gather_scatter_reduce",
+    "interpolate",
+    "merge_selected_rows",
+    "pack_segments",
+    "scatter_reduce",
+    "scatter_softmax",
+    "segment_ids",
+    "segment_reduce",
+    "segment_softmax",
+    "split_by_ref",
+    "unpack_segments",
+]

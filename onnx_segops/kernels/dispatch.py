@@ -1,0 +1,101 @@
+"""Runs a kernel behind its operator's checks, so that kernel bodies see valid input only."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from onnx_segops.errors import InvalidInputError
+from onnx_segops.kernels.limits import check_output_size
+from onnx_segops.schemas import DOMAIN, Signature
+from onnx_segops.schemas.facts import Fact
+from onnx_segops.schemas.signature import Input, TypeVariable, one_of_types
+from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES, is_float
+
+Result = TypeVar("Result")
+
+_bodies: dict[str, Callable[..., Any]] = {}
+
+
+def kernel(signature: Signature) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Registers an operator's numpy body and returns the public, checked function."""
+
+    def decorate(body: Callable[..., Result]) -> Callable[..., Result]:
+        _bodies[signature.name] = body
+        parameters = inspect.signature(body)
+
+        @functools.wraps(body)
+        def checked(*args: Any, **kwargs: Any) -> Result:
+            bound = parameters.bind(*args, **kwargs)
+            bound.apply_defaults()
+            results = run(signature, bound.args, bound.kwargs)
+            return cast(Result, results if _has_many(signature) else results[0])
+
+        return checked
+
+    return decorate
+
+
+def run(
+    signature: Signature,
+    inputs: Sequence[Any],
+    attrs: Mapping[str, Any],
+    label: str | None = None,
+    limit: int | None = None,
+    kept: int | None = None,
+) -> tuple[np.ndarray, ...]:
+    """All outputs of one call.
+
+    ``label`` names the node in errors. ``limit`` caps the bytes of each of the first ``kept`` outputs.
+    """
+    try:
+        parsed = signature.parse_attributes(attrs)
+        arrays = _as_arrays(signature, inputs)
+        outputs = signature.infer([None if a is None else Fact.of_array(a) for a in arrays], parsed)
+        for position, fact in enumerate(outputs):
+            shape, itemsize = cast(tuple[int, ...], fact.shape), DTYPES[fact.element_type].itemsize
+            cap = limit if kept is None or position < kept else None
+            check_output_size(signature.output(position).name, shape, itemsize, cap)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{label or f'{DOMAIN}.{signature.name}'}: {error}") from None
+    with np.errstate(all="ignore"):  # inf, NaN and wrapped integers are defined results.
+        results = _bodies[signature.name](*arrays, **parsed)
+    return results if _has_many(signature) else (results,)
+
+
+def _has_many(signature: Signature) -> bool:
+    return len(signature.outputs) > 1 or signature.outputs[0].variadic
+
+
+def _as_arrays(signature: Signature, inputs: Sequence[Any]) -> list[np.ndarray | None]:
+    dtypes: dict[TypeVariable, np.dtype] = {}
+    arrays: list[np.ndarray | None] = []
+    for spec, given in zip(signature.inputs, inputs, strict=False):
+        array = None if given is None else _as_array(spec, given, dtypes.get(spec.type))
+        if array is not None:
+            dtypes.setdefault(spec.type, array.dtype)
+        arrays.append(array)
+    return arrays
+
+
+def _as_array(spec: Input, given: Any, dtype: np.dtype | None) -> np.ndarray:
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise InvalidInputError(f"{spec.name} is not a rectangular array: {error}") from None
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype not in ELEMENT_TYPES:
+        raise InvalidInputError(
+            f"{spec.name} has type {array.dtype}, expected {one_of_types(spec.type.types)}"
+        )
+    if dtype is None and not spec.type.is_data:
+        dtype = DTYPES[spec.type.types[-1]]
+    if dtype is None or hasattr(given, "dtype"):
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    # A value that does not survive keeps its own type, and the signature then refuses it.
+    return converted if is_float(dtype) or (converted == array).all() else array

@@ -1,0 +1,108 @@
+"""The one reduction behind the reducing kernels, and the softmax built on it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from onnx_segops.schemas.segments import offsets_of
+from onnx_segops.schemas.types import is_float
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "mean": np.add,
+    "max": np.maximum,
+    "min": np.minimum,
+    "prod": np.multiply,
+}
+_BLOCK_ELEMENTS = 1 << 20
+
+
+def runs(segments: np.ndarray, encoding: str, data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows of ``data`` that lie in a segment, the segment of each, and the number of segments."""
+    offsets = offsets_of(segments, encoding, len(data))
+    count = len(offsets) - 1
+    if data.size == 0:  # Rows of no width may be too many to list.
+        offsets = np.zeros_like(offsets)
+    return np.arange(offsets[0], offsets[-1]), np.repeat(np.arange(count), np.diff(offsets)), count
+
+
+def wrap(indices: np.ndarray, count: int) -> np.ndarray:
+    """Valid indices, the negative ones counted from the end."""
+    indices = indices.astype(np.int64)
+    return np.where(indices < 0, indices + count, indices)
+
+
+def segment_count(index: np.ndarray, num_segments: np.ndarray | None, initial: np.ndarray | None) -> int:
+    if initial is not None:
+        return len(initial)
+    if num_segments is not None and num_segments >= 0:
+        return int(num_segments)
+    return int(index.max(initial=-1)) + 1
+
+
+def reduce(
+    data: np.ndarray,
+    rows: np.ndarray,
+    ids: np.ndarray,
+    count: int,
+    reduction: str,
+    *,
+    weights: np.ndarray | None = None,
+    initial: np.ndarray | None = None,
+    include_initial: int = 1,
+    empty_value: np.ndarray | None = None,
+) -> np.ndarray:
+    """Entry k puts ``data[rows[k]] * weights[k]`` into segment ``ids[k]``. Floats accumulate in float64."""
+    shape = (count, *data.shape[1:])
+    if math.prod(shape) == 0:
+        return np.empty(shape, data.dtype)
+    combine = _UFUNCS[reduction]
+    wide = np.dtype(np.float64) if is_float(data.dtype) else data.dtype
+    if initial is not None:
+        result = initial.astype(wide)
+    else:
+        result = np.full(shape, int(reduction == "prod") if empty_value is None else empty_value, wide)
+    seen = np.full(count, int(initial is not None and include_initial), np.int64)
+
+    order = np.argsort(ids, kind="stable")
+    for block in _blocks(len(order), data):
+        entries = order[block]
+        values = data[rows[entries]].astype(wide)
+        if weights is not None:
+            values *= _as_leading(weights[entries].astype(wide), data.ndim)
+        present, starts, sizes = np.unique(ids[entries], return_index=True, return_counts=True)
+        partial = combine.reduceat(values, starts, axis=0, dtype=wide)
+        continued = _as_leading(seen[present] > 0, data.ndim)
+        result[present] = np.where(continued, combine(result[present], partial), partial)
+        seen[present] += sizes
+    if reduction == "mean":
+        result /= _as_leading(np.maximum(seen, 1), data.ndim)
+    return result.astype(data.dtype, copy=False)
+
+
+def softmax(data: np.ndarray, rows: np.ndarray, ids: np.ndarray, count: int) -> np.ndarray:
+    """Row ``rows[k]`` is in segment ``ids[k]``; other rows give 0."""
+    result = np.zeros(data.shape, data.dtype)
+    peaks = reduce(data, rows, ids, count, "max").astype(np.float64)
+
+    def exponentials(block: slice) -> np.ndarray:
+        return np.exp(data[rows[block]].astype(np.float64) - peaks[ids[block]])
+
+    sums = np.zeros_like(peaks)
+    for block in _blocks(len(rows), data):
+        np.add.at(sums, ids[block], exponentials(block))
+    for block in _blocks(len(rows), data):
+        result[rows[block]] = exponentials(block) / sums[ids[block]]
+    return result
+
+
+def _blocks(entries: int, data: np.ndarray) -> Iterator[slice]:
+    """Slices of the entries, so that no temporary has a row for each of them."""
+    step = max(1, _BLOCK_ELEMENTS // max(1, math.prod(data.shape[1:])))
+    return (slice(start, start + step) for start in range(0, entries, step))
+
+
+def _as_leading(array: np.ndarray, rank: int) -> np.ndarray:
+    """Broadcasts from the left."""
+    return array.reshape(array.shape + (1,) * (rank - array.ndim))

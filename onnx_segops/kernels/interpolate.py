@@ -1,0 +1,79 @@
+import numpy as np
+
+from onnx_segops.kernels.dispatch import kernel
+from onnx_segops.schemas.ops.interpolate import SIGNATURE, scaled_size, spatial_axes
+
+_CUBIC_A = -0.75
+_HALF = np.float32(0.5)
+
+
+@kernel(SIGNATURE)
+def interpolate(
+    X: np.ndarray,
+    scale: np.ndarray | None = None,
+    size: np.ndarray | None = None,
+    *,
+    mode: str = "nearest",
+    align_corners: int = 0,
+    align_mode: int = 0,
+    data_format: str | None = None,
+) -> np.ndarray:
+    """Resizes the spatial axes of ``X`` by ``scale`` or to ``size``."""
+    axes = spatial_axes(X.ndim, data_format)
+    scales = [None] * len(axes) if scale is None else list(np.broadcast_to(scale, len(axes)))
+    shape = list(X.shape)
+    shape[axes.start : axes.stop] = (
+        size.tolist()
+        if size is not None
+        else [int(scaled_size(X.shape[axis], np.float32(s))) for axis, s in zip(axes, scales, strict=True)]
+    )
+    if tuple(shape) == X.shape:
+        return X.copy()
+    if X.size == 0:
+        return np.empty(shape, X.dtype)
+
+    y = X if mode == "nearest" else X.astype(np.float64)
+    # Shrinking axes go first, so that no intermediate is larger than both X and the result.
+    for axis, factor in sorted(zip(axes, scales, strict=True), key=lambda a: shape[a[0]] / X.shape[a[0]]):
+        n, m = X.shape[axis], shape[axis]
+        if mode == "area":
+            y = _area(y, axis, n, m)
+            continue
+        step, j = _step(n, m, factor, align_corners), np.arange(m).astype(np.float32)
+        centred = not align_corners and (mode == "bicubic" or not align_mode)
+        if mode == "nearest":
+            y = y.take((step * j).astype(np.int64), axis, mode="clip")
+        else:
+            y = _blend(y, axis, step * (j + _HALF) - _HALF if centred else step * j, cubic=mode == "bicubic")
+    return y.astype(X.dtype, copy=False)
+
+
+def _step(n: int, m: int, scale: np.float32 | None, align_corners: int) -> np.float32:
+    if m == 1:
+        return np.float32(0)
+    if align_corners:
+        return np.float32(n - 1) / np.float32(m - 1)
+    return np.float32(n) / np.float32(m) if scale is None else np.float32(1) / scale
+
+
+def _blend(x: np.ndarray, axis: int, positions: np.ndarray, cubic: bool) -> np.ndarray:
+    positions = positions if cubic else np.maximum(positions, 0)
+    below = np.floor(positions)
+    t = (positions - below).astype(np.float64).reshape(-1, *[1] * (x.ndim - axis - 1))
+    weights = {-1: _far(1 + t), 0: _near(t), 1: _near(1 - t), 2: _far(2 - t)} if cubic else {0: 1 - t, 1: t}
+    first = below.astype(np.int64)
+    return np.asarray(sum(x.take(first + tap, axis, mode="clip") * w for tap, w in weights.items()))
+
+
+def _near(distance: np.ndarray) -> np.ndarray:
+    return ((_CUBIC_A + 2) * distance - (_CUBIC_A + 3)) * distance**2 + 1
+
+
+def _far(distance: np.ndarray) -> np.ndarray:
+    return _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
+
+
+def _area(x: np.ndarray, axis: int, n: int, m: int) -> np.ndarray:
+    x = np.moveaxis(x, axis, 0)
+    windows = [x[j * n // m : -(-(j + 1) * n // m)].mean(axis=0) for j in range(m)]
+    return np.stack(windows, axis)

@@ -1,0 +1,49 @@
+"""The numpy kernels as operators of ``onnx.reference``."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.reference
+from onnx.reference.op_run import OpRun
+
+from onnx_segops.kernels.dispatch import run
+from onnx_segops.schemas import DOMAIN, SIGNATURES
+from onnx_segops.schemas.analysis import check_node
+from onnx_segops.schemas.facts import Fact
+from onnx_segops.schemas.files import read_model
+from onnx_segops.schemas.graphs import node_label
+from onnx_segops.schemas.inlining import inline_users
+
+
+class _Operator(OpRun):
+    op_domain = DOMAIN
+
+    def _run(self, *inputs: np.ndarray | None, **_: Any) -> tuple[np.ndarray, ...]:
+        node = self.onnx_node
+        attrs, _outputs = check_node(node, [Fact() if name else None for name in node.input])
+        # The evaluator stores an omitted output under "", where a later omitted input would find it.
+        given = [array if name else None for name, array in zip(node.input, inputs, strict=True)]
+        return run(SIGNATURES[node.op_type], given, attrs, node_label(node))[: len(node.output)]
+
+
+_OPERATORS = [type(name, (_Operator,), {}) for name in SIGNATURES]
+
+
+def reference_ops() -> list[type[OpRun]]:
+    """The operators, for ``onnx.reference.ReferenceEvaluator(model, new_ops=...)``."""
+    return list(_OPERATORS)
+
+
+class ReferenceEvaluator(onnx.reference.ReferenceEvaluator):
+    """onnx's evaluator with the domain's operators, also in local functions, which ``new_ops`` misses."""
+
+    def __init__(
+        self, proto: Any, *args: Any, new_ops: list[type[OpRun]] | None = None, **kwargs: Any
+    ) -> None:
+        if isinstance(proto, str):
+            proto = onnx.load(proto)
+        if isinstance(proto, bytes | onnx.ModelProto):
+            proto = inline_users(read_model(proto))
+        kwargs["new_ops"] = list(dict.fromkeys([*(new_ops or ()), *_OPERATORS]))
+        super().__init__(proto, *args, **kwargs)

@@ -1,0 +1,24 @@
+"""``check_model``."""
+
+import os
+
+import onnx
+
+from onnx_segops.errors import InvalidModelError
+from onnx_segops.schemas.analysis import analyse
+from onnx_segops.schemas.files import ModelSource, read_model
+from onnx_segops.schemas.inlining import inline_users
+
+
+def check_model(model: ModelSource) -> None:
+    """Runs onnx's checker in full, and refuses unknown ``ai.segops`` operators, which it lets pass.
+
+    Give a path for a model with external data. Raises InvalidModelError.
+    """
+    proto = read_model(model)
+    analyse(inline_users(proto))
+    try:
+        checked = os.fspath(model) if isinstance(model, str | os.PathLike) else proto
+        onnx.checker.check_model(checked, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise InvalidModelError(str(error).strip()) from None

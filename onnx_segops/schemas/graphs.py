@@ -1,0 +1,96 @@
+"""Small helpers over onnx's protobuf graphs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import onnx
+
+from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def walk_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those of their subgraphs at any depth."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from walk_nodes(graph.node)
+
+
+def walk_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in walk_nodes(graph.node):
+        yield from subgraphs(node)
+
+
+def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Every node of the graph, its subgraphs and the local functions."""
+    yield from walk_nodes(model.graph.node)
+    for function in model.functions:
+        yield from walk_nodes(function.node)
+
+
+def model_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every initializer and tensor attribute."""
+    yield from model.graph.initializer
+    for node in model_nodes(model):
+        for graph in subgraphs(node):
+            yield from graph.initializer
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
+
+
+def defined_names(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that this graph itself defines."""
+    return {
+        *(value.name for value in graph.input),
+        *(tensor.name for tensor in graph.initializer),
+        *(tensor.values.name for tensor in graph.sparse_initializer),
+        *(name for node in graph.node for name in node.output if name),
+    }
+
+
+class Namer:
+    """Hands out tensor and node names that a graph and its subgraphs do not use."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._taken = {name for scope in walk_graphs(graph) for name in defined_names(scope)}
+        self._taken.update(node.name for node in walk_nodes(graph.node))
+        self._suffixes: dict[str, int] = {}
+
+    def __call__(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def remove_where(items: Any, unwanted: Callable[[Any], bool]) -> None:
+    """Filters a repeated field in place, without copying what stays."""
+    for position in reversed(range(len(items))):
+        if unwanted(items[position]):
+            del items[position]
+
+
+def import_opset(model: onnx.ModelProto, domain: str = DOMAIN, version: int = DOMAIN_VERSION) -> None:
+    """Imports a domain unless the model already does, at any version."""
+    spellings = ("", "ai.onnx") if not domain else (domain,)
+    if not any(opset.domain in spellings for opset in model.opset_import):
+        model.opset_import.add(domain=domain, version=version)
+
+
+def node_label(node: onnx.NodeProto) -> str:
+    """How messages name a node, here and in the compiled kernels."""
+    if node.name:
+        return f"{DOMAIN}.{node.op_type} node '{node.name}'"
+    return f"{DOMAIN}.{node.op_type} node producing '{node.output[0] if node.output else ''}'"

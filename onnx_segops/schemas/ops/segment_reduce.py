@@ -1,0 +1,23 @@
+from onnx_segops.schemas.facts import Shape
+from onnx_segops.schemas.reductions import REDUCTION, check_integer_data, empty_value
+from onnx_segops.schemas.segments import ENCODING, SEGMENTS, describe
+from onnx_segops.schemas.signature import Call, Input, Output, Signature, data_type
+from onnx_segops.schemas.types import NUMBER
+
+T = data_type(NUMBER)
+
+
+def _shapes(call: Call) -> list[Shape | None]:
+    check_integer_data(call)
+    data = call.inputs["data"]
+    return [data.with_leading(describe(call.inputs["segments"], call.attrs["encoding"], data.dim(0)).count)]
+
+
+SIGNATURE = Signature(
+    "SegmentReduce",
+    "Reduces each run of consecutive rows to one row.",
+    inputs=(Input("data", T, "[T, ...].", rank=(1, None)), SEGMENTS, empty_value(T)),
+    outputs=(Output("reduced", T, "[N, ...]."),),
+    attributes=(REDUCTION, ENCODING),
+    rule=_shapes,
+)
