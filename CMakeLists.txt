@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.24)
+project(onnx_segops LANGUAGES CXX)
+
+option(SEGOPS_WERROR "Treat warnings as errors" OFF)
+set(SEGOPS_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# The hot loops are vectorised and unrolled by hand. -O3 only makes the build longer.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+include_directories(native)
+# Interpolate's positions must round after each operation, so multiply-adds are fused only where written.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=off>")
+if(SEGOPS_WERROR)
+  set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
+endif()
+if(SEGOPS_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${SEGOPS_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${SEGOPS_SANITIZE})
+endif()
+
+file(GLOB common_sources CONFIGURE_DEPENDS native/core/*.cc native/cpu/common/*.cc)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/cpu/*.cc)
+list(REMOVE_ITEM kernel_sources ${common_sources})
+add_library(segops_common OBJECT ${common_sources})
+
+# Of an inline function that several objects hold, the linker keeps the first copy. So objects are listed
+# from the oldest instruction set to the newest, and no caller gets a copy that its processor cannot run.
+set(cpu_objects $<TARGET_OBJECTS:segops_common>)
+function(add_instruction_set name)
+  add_library(segops_${name} OBJECT ${kernel_sources})
+  target_compile_definitions(segops_${name} PRIVATE SEGOPS_ISA=${name})
+  target_compile_options(segops_${name} PRIVATE ${ARGN})
+  # Parsing the headers takes longer than compiling most of these files.
+  target_precompile_headers(segops_${name} PRIVATE native/cpu/simd.h native/cpu/common/runs.h)
+  set(cpu_objects ${cpu_objects} $<TARGET_OBJECTS:segops_${name}> PARENT_SCOPE)
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx2 ${avx2})
+  # GCC 12 warns, wrongly, inside its own AVX-512 header.
+  add_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>)
+endif()
+
+file(GLOB ort_sources CONFIGURE_DEPENDS native/ort/*.cc)
+add_library(segops_ort OBJECT ${ort_sources})
+add_library(onnx_segops MODULE $<TARGET_OBJECTS:segops_ort> ${cpu_objects})
+set_target_properties(onnx_segops PROPERTIES SUFFIX ".so")
+if(NOT APPLE)
+  # onnxruntime unloads the library with the last SessionOptions, but keeps pointers into it.
+  target_link_options(onnx_segops PRIVATE
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/ort/exports.map" "LINKER:-z,nodelete")
+endif()
+install(TARGETS onnx_segops LIBRARY DESTINATION onnx_segops/lib)

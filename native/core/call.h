@@ -1,0 +1,51 @@
+// One run of one node, as plans and kernels see it on any device.
+#pragma once
+
+#include <cstdint>
+
+#include "core/signature.h"
+#include "core/tensor.h"
+
+namespace segops {
+
+// The most bytes that one output may have, and the reason to give.
+struct OutputLimit {
+  int64_t bytes;
+  const char* why;
+
+  OutputLimit or_lower(OutputLimit other) const { return other.bytes < bytes ? other : *this; }
+};
+
+// The physical memory, or the container's share of it.
+OutputLimit machine_memory();
+
+class Call {
+ public:
+  // Presence, ranks and types have been checked.
+  const Tensor& input(size_t position) const { return inputs_[position]; }
+
+  virtual size_t output_count() const = 0;
+  virtual bool has_output(size_t position) const = 0;
+
+  // Refuses an output that is too large, before any of it is allocated.
+  void check_output(size_t position, const Shape& shape) const;
+
+  // Checks and allocates an output. Null if it is omitted; possibly null if it is empty.
+  void* output(size_t position, const Shape& shape);
+
+ protected:
+  Call(const Signature& signature, const Tensor* inputs, OutputLimit limit)
+      : signature_(signature), inputs_(inputs), limit_(limit) {}
+  ~Call() = default;
+
+  virtual void* allocate_output(size_t position, DType type, const Shape& shape) = 0;
+
+ private:
+  DType output_type(size_t position) const;
+
+  const Signature& signature_;
+  const Tensor* inputs_;
+  OutputLimit limit_;
+};
+
+}  // namespace segops

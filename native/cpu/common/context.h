@@ -1,0 +1,87 @@
+// What a CPU kernel is given: its call, a thread pool and scratch memory.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <new>
+
+#include "core/call.h"
+
+namespace segops::cpu {
+
+// How many tasks to cut `bytes` of memory traffic into. Waking a thread costs about as much as one task.
+inline int64_t task_count(int64_t bytes, int64_t most = 256) {
+  constexpr int64_t kTaskBytes = 128 << 10;
+  return bytes < 4 * kTaskBytes ? 1 : greater<int64_t>(1, lesser(bytes / kTaskBytes, most));
+}
+
+// Where part `i` of `parts` nearly equal ones of [0, total) starts.
+inline int64_t part_start(int64_t total, int64_t parts, int64_t i) {
+  return total / parts * i + lesser(i, total % parts);
+}
+
+class Context {
+ public:
+  Call& call;
+
+  // Runs `f(i)` for each i in [0, count), in any order. The number of threads is unknown to kernels, so
+  // their results cannot depend on it.
+  template <class F>
+  void parallel(int64_t count, F&& f) {
+    if (count <= 1) {
+      if (count == 1) f(int64_t{0});
+      return;
+    }
+    struct State {
+      F& f;
+      std::atomic<bool> failed;
+      std::exception_ptr error;
+    } state{f, {false}, nullptr};
+    const auto task = [](void* opaque, size_t i) {
+      State& state = *static_cast<State*>(opaque);
+      try {
+        state.f(static_cast<int64_t>(i));
+      } catch (...) {
+        if (!state.failed.exchange(true)) state.error = std::current_exception();
+      }
+    };
+    run_tasks(count, task, &state);
+    if (state.error) std::rethrow_exception(state.error);
+  }
+
+  // Runs `f(begin, end)` over ranges that cover [0, total), for items of about `item_bytes` each.
+  template <class F>
+  void parallel_ranges(int64_t total, int64_t item_bytes, F&& f) {
+    const int64_t parts = lesser(total, task_count(total * item_bytes));
+    parallel(parts, [&](int64_t i) { f(part_start(total, parts, i), part_start(total, parts, i + 1)); });
+  }
+
+  // Uninitialised memory that lasts until the kernel returns. Not for use inside tasks.
+  template <class T>
+  T* scratch(int64_t count) {
+    if (count > machine_memory().bytes / static_cast<int64_t>(sizeof(T))) throw std::bad_alloc();
+    const size_t bytes = (static_cast<size_t>(count) * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
+    if (bytes > sizeof(small_) - used_) return static_cast<T*>(allocate(bytes));
+    used_ += bytes;
+    return reinterpret_cast<T*>(small_ + used_ - bytes);
+  }
+
+ protected:
+  explicit Context(Call& call) : call(call) {}
+  ~Context() = default;
+
+  virtual void run_tasks(int64_t count, void (*task)(void*, size_t), void* state) = 0;
+  virtual void* allocate(size_t bytes) = 0;
+
+ private:
+  static constexpr size_t kAlignment = 16;
+#ifdef __SANITIZE_ADDRESS__
+  alignas(kAlignment) char small_[1];  // An overrun inside a shared buffer would go unseen.
+#else
+  alignas(kAlignment) char small_[4096];
+#endif
+  size_t used_ = 0;
+};
+
+}  // namespace segops::cpu

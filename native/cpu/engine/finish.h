@@ -1,0 +1,35 @@
+// Turns a segment's accumulated value into its result.
+#pragma once
+
+#include "core/reducers.h"
+#include "core/reduction.h"
+#include "cpu/simd.h"
+
+namespace segops::cpu::SEGOPS_ISA {
+
+template <class T, class Reducer>
+struct Finisher {
+  T* output;
+  const T* initial;
+  bool include_initial;
+  bool is_mean;
+  Acc<T> empty_value;
+
+  Finisher(const ReducePlan& plan, void* output)
+      : output(static_cast<T*>(output)),
+        initial(static_cast<const T*>(plan.initial)),
+        include_initial(plan.include_initial),
+        is_mean(plan.reduction == Reduction::kMean),
+        empty_value(plan.empty_value ? load_one(static_cast<const T*>(plan.empty_value))
+                                     : Acc<T>(plan.reduction == Reduction::kProd)) {}
+
+  // Writes element `at` of the output, from the combination of `count` rows.
+  SEGOPS_INLINE void finish(int64_t at, Wide<T> value, int64_t count) const {
+    if (count == 0) return store_one(output + at, initial ? load_one(initial + at) : empty_value);
+    if (include_initial) value = Reducer::template combine<Wide<T>>(load_one(initial + at), value);
+    if (is_mean) value /= static_cast<Wide<T>>(count + include_initial);
+    store_one(output + at, static_cast<Acc<T>>(value));
+  }
+};
+
+}  // namespace segops::cpu::SEGOPS_ISA

@@ -1,0 +1,23 @@
+// Stable groupings of entries by id. Entries keep their order within a group, which fixes the order of
+// every sum.
+#pragma once
+
+#include "cpu/common/runs.h"
+#include "cpu/engine/scan.h"
+
+namespace segops::cpu::SEGOPS_ISA {
+
+// Group g holds `members[p]` for each position p in run g.
+struct Groups {
+  Runs runs;
+  Indices members;
+};
+
+// A group for each id in [0, count), in O(entries + count). The members are the entries' numbers, or
+// their values in `payload` if that is given.
+Groups group_dense(Context& context, const Ids& ids, int64_t count, const Ids* payload = nullptr);
+
+// A group for each id that occurs, ascending, in O(entries) whatever the ids are.
+Groups group_sparse(Context& context, const Ids& ids);
+
+}  // namespace segops::cpu::SEGOPS_ISA

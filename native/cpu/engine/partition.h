@@ -1,0 +1,48 @@
+// The first step of both groupings: a stable, parallel split into buckets small enough for the cache.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/common/context.h"
+
+namespace segops::cpu::SEGOPS_ISA {
+
+inline constexpr int64_t kMostBuckets = 1024;
+
+// Calls `place(i, slot)` for each i in [0, size), with slots ordered by `bucket_of(i)` and then by i.
+// Returns the first slot of each bucket, and `size` after the last.
+template <class BucketOf, class Place>
+const int64_t* partition(Context& context, int64_t size, int64_t buckets, BucketOf bucket_of, Place place) {
+  const int64_t parts = task_count(size * 4, 32);
+  int64_t* table = context.scratch<int64_t>(parts * buckets);
+  context.parallel(parts, [=](int64_t part) {
+    // Two sets of counters, so that a run of equal buckets is not one chain of dependent stores.
+    int64_t counts[2][kMostBuckets];
+    for (int64_t* set : counts) std::fill_n(set, buckets, 0);
+    for (int64_t i = part_start(size, parts, part), end = part_start(size, parts, part + 1); i < end; ++i) {
+      ++counts[i & 1][bucket_of(i)];
+    }
+    for (int64_t b = 0; b < buckets; ++b) table[part * buckets + b] = counts[0][b] + counts[1][b];
+  });
+
+  int64_t* starts = context.scratch<int64_t>(buckets + 1);
+  starts[0] = 0;
+  for (int64_t b = 0, slot = 0; b < buckets; starts[++b] = slot) {
+    for (int64_t part = 0; part < parts; ++part) slot += std::exchange(table[part * buckets + b], slot);
+  }
+
+  context.parallel(parts, [=](int64_t part) {
+    int64_t next[kMostBuckets];
+    std::copy_n(table + part * buckets, buckets, next);
+    for (int64_t i = part_start(size, parts, part), end = part_start(size, parts, part + 1); i < end; ++i) {
+      place(i, next[bucket_of(i)]++);
+    }
+  });
+  return starts;
+}
+
+// The bits needed to write `value`.
+inline int bit_width(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
+
+}  // namespace segops::cpu::SEGOPS_ISA

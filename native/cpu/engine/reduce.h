@@ -1,0 +1,23 @@
+// The reduction behind every reducing operator.
+#pragma once
+
+#include "core/reduction.h"
+#include "cpu/common/runs.h"
+#include "cpu/engine/scan.h"
+
+namespace segops::cpu::SEGOPS_ISA {
+
+// Position p of a run stands for row `rows[p]` of the data, weighted by row `entries[p]` of the weights.
+struct Selection {
+  Runs runs;
+  Indices rows;
+  Indices entries;
+};
+
+// Writes a row per run.
+void reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output);
+
+// Checks the index, allocates output 0, and reduces into it. Without `source`, entry i reads row i.
+void scatter(Context& context, const ScatterPlan& plan, const Ids* source = nullptr);
+
+}  // namespace segops::cpu::SEGOPS_ISA

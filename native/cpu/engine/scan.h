@@ -1,0 +1,27 @@
+// Checks an index input in one vectorised pass, which also tells how it can be grouped.
+#pragma once
+
+#include "core/indices.h"
+#include "cpu/common/context.h"
+
+namespace segops::cpu::SEGOPS_ISA {
+
+// Valid indices, with negative ones already counted from the end.
+struct Ids {
+  Indices values;
+  int64_t size = 0;
+  int64_t least = INT64_MAX;
+  int64_t most = INT64_MIN;
+  bool is_sorted = true;
+};
+
+Ids read_ids(Context& context, const IndexRule& rule);
+
+// Calls `f` with a pointer of the indices' own type.
+template <class F>
+void with_pointer(Indices indices, F&& f) {
+  return indices.wide ? f(static_cast<const int64_t*>(indices.data))
+                      : f(static_cast<const int32_t*>(indices.data));
+}
+
+}  // namespace segops::cpu::SEGOPS_ISA

@@ -1,0 +1,100 @@
+// Reductions by an unsorted index.
+#include <algorithm>
+
+#include "cpu/engine/finish.h"
+#include "cpu/engine/group.h"
+#include "cpu/engine/reduce.h"
+
+namespace segops::cpu::SEGOPS_ISA {
+namespace {
+
+// For rows of one element, grouping would cost more than the reduction. Fixed parts of the entries go
+// straight into a table each, and the tables are combined in order.
+template <class T, class Reducer>
+void scatter_elements(Context& context, const ReducePlan& plan, const Ids& ids, Indices rows, int64_t count,
+                      void* output) {
+  const Finisher<T, Reducer> finisher(plan, output);
+  const Wide<T> start = Reducer::template start<Wide<T>>();
+  // Without counts, an empty segment passes for one that holds `start`.
+  const bool needs_counts =
+      finisher.is_mean || (finisher.initial ? !finisher.include_initial : finisher.empty_value != start);
+  const int64_t room = ids.size / greater<int64_t>(4 * count, 1 << 15);
+  const int64_t parts = room >= 16 ? 16 : room >= 8 ? 8 : room >= 4 ? 4 : room >= 1 ? 2 : 1;
+  Wide<T>* const totals = context.scratch<Wide<T>>(parts * count);
+  int64_t* const counts = needs_counts ? context.scratch<int64_t>(parts * count) : nullptr;
+  const T* const data = plan.data.as<T>();
+  const T* const weights = plan.weights.tensor ? plan.weights.tensor->as<T>() : nullptr;
+
+  context.parallel(parts, [=, size = ids.size, values = ids.values](int64_t part) {
+    Wide<T>* const total = totals + part * count;
+    int64_t* const seen = counts ? counts + part * count : nullptr;
+    std::fill_n(total, count, start);
+    if (seen) std::fill_n(seen, count, 0);
+    const int64_t begin = part_start(size, parts, part), end = part_start(size, parts, part + 1);
+    with_pointer(values, [&](const auto* id) {
+      if (!rows.data && !weights && !seen) {
+        for (int64_t i = begin; i < end; ++i) {
+          total[id[i]] = Reducer::template combine<Wide<T>>(total[id[i]], load_one(data + i));
+        }
+        return;
+      }
+      for (int64_t i = begin; i < end; ++i) {
+        const Acc<T> value = load_one(data + rows[i]);
+        total[id[i]] =
+            Reducer::template combine<Wide<T>>(total[id[i]], weights ? value * load_one(weights + i) : value);
+        if (seen) ++seen[id[i]];
+      }
+    });
+  });
+
+  context.parallel_ranges(count, 8 * parts, [=](int64_t first, int64_t last) {
+    for (int64_t segment = first; segment < last; ++segment) {
+      Wide<T> total = totals[segment];
+      int64_t seen = counts ? counts[segment] : 1;
+      for (int64_t part = 1; part < parts; ++part) {
+        total = Reducer::combine(total, totals[part * count + segment]);
+        if (counts) seen += counts[part * count + segment];
+      }
+      finisher.finish(segment, total, seen);
+    }
+  });
+}
+
+// The sources in grouped order.
+Indices reorder(Context& context, const Ids& source, Indices entries) {
+  if (!entries.data) return source.values;
+  Indices result;
+  with_pointer(source.values, [&](const auto* values) {
+    auto* rows = context.scratch<std::decay_t<decltype(*values)>>(source.size);
+    context.parallel_ranges(source.size, 16, [=](int64_t begin, int64_t end) {
+      for (int64_t p = begin; p < end; ++p) rows[p] = values[entries[p]];
+    });
+    result = rows;
+  });
+  return result;
+}
+
+}  // namespace
+
+void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
+  const ReducePlan& rows = plan.reduce;
+  const Ids ids = read_ids(context, plan.index);
+  const int64_t count = plan.count.value_or(ids.size ? ids.most + 1 : 0);
+  void* output = context.call.output(0, rows.data.with_leading({count}));
+  if (count == 0 || rows.data.width() == 0) return;
+
+  if (rows.data.width() == 1 && (!ids.is_sorted || ids.size / count < 32)) {
+    return with_reducer(rows.data.type, rows.reduction, [&](auto element, auto reducer) {
+      scatter_elements<decltype(element), decltype(reducer)>(
+          context, rows, ids, source ? source->values : Indices(), count, output);
+    });
+  }
+  if (!rows.weights.tensor) {
+    const Groups groups = group_dense(context, ids, count, source);
+    return reduce(context, rows, {groups.runs, groups.members, {}}, output);
+  }
+  const Groups groups = group_dense(context, ids, count);
+  reduce(context, rows, {groups.runs, reorder(context, *source, groups.members), groups.members}, output);
+}
+
+}  // namespace segops::cpu::SEGOPS_ISA

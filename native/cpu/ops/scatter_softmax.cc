@@ -1,0 +1,16 @@
+#include "core/plans/scatter_softmax.h"
+#include "cpu/engine/softmax.h"
+
+namespace segops::cpu::SEGOPS_ISA {
+
+void run(const ScatterSoftmax& op, Context& context) {
+  const Tensor& data = context.call.input(op.kData);
+  const Ids ids = read_ids(context, plan_index(op, context.call));
+  void* output = context.call.output(0, data.shape);
+  if (data.elements() == 0) return;
+  const bool is_dense = ids.most / 2 < ids.size;
+  softmax(context, data, is_dense ? group_dense(context, ids, ids.most + 1) : group_sparse(context, ids),
+          output);
+}
+
+}  // namespace segops::cpu::SEGOPS_ISA

@@ -1,0 +1,87 @@
+#include "ort/api.h"
+
+#include <cstring>
+#include <mutex>
+#include <new>
+#include <stdexcept>
+
+#include "core/error.h"
+
+namespace segops::ort {
+namespace {
+
+template <class Function>
+void look_up(const void* table, size_t position, Function& function) {
+  std::memcpy(&function, static_cast<const char*>(table) + position * sizeof(function), sizeof(function));
+}
+
+// Names and attributes come from the model, and Python cannot raise a message that is not UTF-8.
+std::string valid_utf8(std::string text) {
+  for (size_t i = 0; i < text.size();) {
+    const auto byte = [&](size_t k) {
+      return i + k < text.size() ? static_cast<unsigned char>(text[i + k]) : 0;
+    };
+    const int lead = byte(0);
+    const size_t length = lead < 0x80   ? 1
+                          : lead < 0xc2 ? 0
+                          : lead < 0xe0 ? 2
+                          : lead < 0xf0 ? 3
+                          : lead < 0xf5 ? 4
+                                        : 0;
+    const int least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    const int most = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    bool is_valid = length == 1 || (length && least <= byte(1) && byte(1) <= most);
+    for (size_t k = 2; k < length; ++k) is_valid &= byte(k) >> 6 == 2;
+    if (!is_valid) text[i] = '?';
+    i += is_valid ? length : 1;
+  }
+  return text;
+}
+
+}  // namespace
+
+Functions api;
+
+Status* connect(const ApiBase& base) {
+  const Api* table = base.GetApi(kApiVersion);
+  if (!table) {
+    decltype(api.CreateStatus) create_status;
+    look_up(base.GetApi(1), 0, create_status);
+    const std::string found = base.GetVersionString();
+    return create_status(ErrorCode::kFail,
+                         ("onnx-segops needs onnxruntime 1.24 or later, not " + found).c_str());
+  }
+  static std::once_flag once;
+  std::call_once(once, [table] {
+#define SEGOPS_LOOK_UP(position, name, ...) look_up(table, position, api.name);
+    SEGOPS_API_FUNCTIONS(SEGOPS_LOOK_UP)
+#undef SEGOPS_LOOK_UP
+  });
+  return nullptr;
+}
+
+void throw_status(Status* status) {
+  const Owned<Status> owner(status, api.ReleaseStatus);
+  throw std::runtime_error(api.GetErrorMessage(status));
+}
+
+Status* current_exception_status(const std::string& label) noexcept {
+  const auto status = [&](ErrorCode code, const char* what) {
+    return api.CreateStatus(code, valid_utf8(label + ": " + what).c_str());
+  };
+  try {
+    try {
+      throw;
+    } catch (const InvalidInput& error) {
+      return status(ErrorCode::kInvalidArgument, error.what());
+    } catch (const std::bad_alloc&) {
+      return status(ErrorCode::kFail, "out of memory");
+    } catch (const std::exception& error) {
+      return status(ErrorCode::kFail, error.what());
+    }
+  } catch (...) {
+    return api.CreateStatus(ErrorCode::kFail, "onnx-segops: out of memory");
+  }
+}
+
+}  // namespace segops::ort

@@ -1,0 +1,47 @@
+#include "ort/cpu_device.h"
+
+#include <cstdlib>
+#include <new>
+
+namespace segops::ort {
+namespace {
+
+const MemoryInfo* host_memory() {
+  static const MemoryInfo* const info = [] {
+    MemoryInfo* created = nullptr;
+    check(api.CreateCpuMemoryInfo(AllocatorType::kArena, MemoryType::kDefault, &created));
+    return created;
+  }();
+  return info;
+}
+
+std::string wanted_instruction_set(const KernelInfo* info) {
+  const char* from_environment = std::getenv("SEGOPS_INSTRUCTION_SET");
+  return config_entry(info, "segops.instruction_set").value_or(from_environment ? from_environment : "");
+}
+
+}  // namespace
+
+CpuContext::~CpuContext() {
+  for (void* block : blocks_) allocator_->Free(allocator_, block);
+  if (allocator_) api.ReleaseAllocator(allocator_);
+}
+
+void CpuContext::run_tasks(int64_t count, void (*task)(void*, size_t), void* state) {
+  // With no batches, threads claim tasks one at a time.
+  check(api.KernelContext_ParallelFor(context_, task, static_cast<size_t>(count), 0, state));
+}
+
+// The session's arena keeps its pages between runs, where malloc would fault them in again.
+void* CpuContext::allocate(size_t bytes) {
+  if (!allocator_) check(api.KernelContext_GetAllocator(context_, host_memory(), &allocator_));
+  blocks_.reserve(blocks_.size() + 1);
+  void* block = allocator_->Alloc(allocator_, bytes);
+  if (!block) throw std::bad_alloc();
+  return blocks_.emplace_back(block);
+}
+
+CpuDevice::CpuDevice(const KernelInfo* info)
+    : instruction_set_(cpu::choose_instruction_set(wanted_instruction_set(info))) {}
+
+}  // namespace segops::ort
