@@ -1,0 +1,1 @@
+"""Graph-to-graph transformations. None changes the model that it is given."""

@@ -1,0 +1,39 @@
+"""``tap``: makes any tensor of a model readable through ``InferenceSession.fetch``."""
+
+import difflib
+from collections.abc import Iterable
+
+import onnx
+
+from onnx_segops.errors import InvalidInputError
+from onnx_segops.schemas import DOMAIN
+from onnx_segops.schemas.authoring import make_node
+from onnx_segops.schemas.graphs import Namer, defined_names, import_opset, walk_graphs
+from onnx_segops.schemas.inlining import inline_users
+
+
+def tap(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
+    """A copy of the model with a Fetch on each named tensor, in columns that follow the existing ones."""
+    tapped = onnx.ModelProto()
+    tapped.CopyFrom(model)
+    known, namer = defined_names(model.graph), Namer(model.graph)
+    for col, name in enumerate([names] if isinstance(names, str) else names, _first_free_column(model)):
+        if name not in known:
+            raise InvalidInputError(f"cannot tap '{name}': {_why_unknown(model.graph, name)}")
+        node = make_node("Fetch", [name], [namer(f"{name}_fetched")], name=namer(f"fetch_{name}"), col=col)
+        tapped.graph.node.append(node)
+    import_opset(tapped)
+    return tapped
+
+
+def _first_free_column(model: onnx.ModelProto) -> int:
+    fetches = [n for n in inline_users(model).graph.node if (n.domain, n.op_type) == (DOMAIN, "Fetch")]
+    columns = [next((a.i for a in node.attribute if a.name == "col"), 0) for node in fetches]
+    return max(columns, default=-1) + 1
+
+
+def _why_unknown(graph: onnx.GraphProto, name: str) -> str:
+    if any(name in defined_names(scope) for scope in walk_graphs(graph)):
+        return "it is inside a subgraph, and only the main graph's tensors can be fetched"
+    close = difflib.get_close_matches(name, defined_names(graph))
+    return "the model has no such tensor" + (f"; similar names: {', '.join(close)}" if close else "")

@@ -1,0 +1,1 @@
+"""Sessions, the backends behind them, and the search for the compiled library."""

@@ -1,0 +1,40 @@
+"""Gives onnxruntime's errors the same type and text on every backend."""
+
+import re
+
+from onnxruntime.capi import onnxruntime_pybind11_state as state
+
+from onnx_segops.errors import InvalidInputError, InvalidModelError
+from onnx_segops.runtime.python_backend import original_error
+from onnx_segops.schemas import DOMAIN
+
+_OURS = re.compile(rf"{re.escape(DOMAIN)}\.\w+ node .*|session config entry segops\..*", re.DOTALL)
+_PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|bad_alloc")
+
+
+class InvalidArgument(InvalidInputError, state.InvalidArgument):
+    """Also onnxruntime's own exception, for programs that were written against its session."""
+
+
+class InvalidGraph(InvalidModelError, state.InvalidGraph):
+    """Likewise."""
+
+
+def translate(error: Exception) -> BaseException:
+    """The exception to raise in place of ``error``, or ``error`` itself."""
+    if isinstance(error, InvalidInputError):
+        return error
+    message = str(error)
+    if (original := original_error(message)) is not None:
+        return InvalidArgument(str(original)) if isinstance(original, InvalidInputError) else original
+    ours = _OURS.search(message)
+    text = ours[0].strip() if ours else _PREFIX.sub("", message).strip()
+    if isinstance(error, state.InvalidArgument):
+        return InvalidArgument(text)
+    if isinstance(error, state.InvalidGraph):
+        return InvalidGraph(text)
+    if _OUT_OF_MEMORY.search(message) and not isinstance(error, MemoryError):
+        return MemoryError(text)
+    # Errors at kernel creation arrive under a general code.
+    return InvalidArgument(text) if ours and ", expected " in text else error

@@ -1,0 +1,68 @@
+"""Turns what a user gives to ``InferenceSession`` into the model that onnxruntime is given."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+import onnxruntime as ort
+
+from onnx_segops.errors import InvalidModelError
+from onnx_segops.runtime import python_backend, type_probe
+from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry, set_config_entry
+from onnx_segops.runtime.views import Views, find_views, take_out
+from onnx_segops.schemas.analysis import analyse
+from onnx_segops.schemas.facts import Fact
+from onnx_segops.schemas.files import external_files, read_model
+from onnx_segops.schemas.inlining import inline_users
+
+
+@dataclass
+class Prepared:
+    """``outputs`` holds the declared ones, or is None if onnxruntime sees the model as it was given."""
+
+    source: str | bytes
+    outputs: dict[str, Fact] | None = None
+    columns: dict[int, str] = field(default_factory=dict)
+    views: Views = field(default_factory=Views)
+
+
+def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, with_views: bool) -> Prepared:
+    """Checks the model's ``ai.segops`` nodes, and rewrites it in memory where the session needs that."""
+    if _is_ort_format(source):
+        if backend == "python":
+            raise InvalidModelError("the python backend cannot run a model in ORT format: use backend cpu")
+        return Prepared(source)
+    model = inline_users(read_model(source))
+    nodes = analyse(model)
+    folder = None
+    if external_files(model):
+        beside = os.fspath(Path(source).absolute().parent) if isinstance(source, str) else None
+        folder = beside or config_entry(options, EXTERNAL_DATA_ENTRY)
+    needs_types = [node for node in nodes if backend == "python" or node.signature.name == "SplitByRef"]
+    if type_probe.lacks_types(needs_types):
+        type_probe.declare_types(model, folder)
+        nodes = analyse(model)
+
+    columns = {n.attrs["col"]: n.proto.output[0] for n in nodes if n.signature.name == "Fetch"}
+    views = find_views(model.graph, nodes) if with_views else Views()
+    if not (columns or views or (nodes and backend == "python")):
+        return Prepared(source)
+
+    outputs = {value.name: Fact.of_type(value.type) for value in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in columns.values() if n not in outputs)
+    if backend == "python":
+        taken = {name for split in (*views.fed, *views.returned) for name in split.parts}
+        kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in taken]
+        python_backend.rewrite(model, kept, options)
+    take_out(model, views)
+    if folder is not None:
+        set_config_entry(options, EXTERNAL_DATA_ENTRY, folder)
+    return Prepared(model.SerializeToString(), outputs, columns, views)
+
+
+def _is_ort_format(source: str | bytes) -> bool:
+    if isinstance(source, bytes):
+        return source[4:8] == b"ORTM"
+    with open(source, "rb") as file:
+        return file.read(8)[4:] == b"ORTM"

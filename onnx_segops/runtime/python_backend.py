@@ -1,0 +1,109 @@
+"""Rewrites a model, in memory, to call the numpy kernels through ``pyops``."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper, numpy_helper
+
+from onnx_segops.errors import InvalidModelError
+from onnx_segops.runtime import pyops
+from onnx_segops.runtime.options import config_entry, output_limit
+from onnx_segops.schemas import DOMAIN, MOST_INPUTS
+from onnx_segops.schemas.analysis import CheckedNode
+from onnx_segops.schemas.authoring import OPSET
+from onnx_segops.schemas.graphs import Namer, import_opset, remove_where
+from onnx_segops.schemas.types import HALF, UNKNOWN
+
+_REGISTERED_ENTRY = "segops.python_ops_registered"
+_GATE = "segops_python_gate"
+_FAILED_GATE = re.compile(rf"{_GATE}.*idx=(\d+)", re.DOTALL)
+
+
+def register(options: ort.SessionOptions) -> None:
+    if config_entry(options, _REGISTERED_ENTRY) is None:
+        options.register_custom_ops_library(pyops.extensions_library())
+        options.add_session_config_entry(_REGISTERED_ENTRY, "1")
+
+
+def original_error(message: str) -> BaseException | None:
+    """The kernel's exception behind an onnxruntime error, if there is one."""
+    match = _FAILED_GATE.search(message)
+    return pyops.take_error(int(match[1])) if match else None
+
+
+def rewrite(model: onnx.ModelProto, nodes: Sequence[CheckedNode], options: ort.SessionOptions) -> None:
+    """Replaces ``nodes`` in place, and drops the functions that stand in for them."""
+    namer, limit = Namer(model.graph), output_limit(options)
+    for node in reversed(nodes):  # Last first, so that the positions of the others hold.
+        expansion = _Expansion(node, namer, limit).nodes
+        del node.graph.node[node.position]
+        for replacement in reversed(expansion):
+            node.graph.node.insert(node.position, replacement)
+    remove_where(model.functions, lambda function: function.domain == DOMAIN)
+    import_opset(model, "", OPSET)
+    import_opset(model, pyops.PRIVATE_DOMAIN, 1)
+
+
+class _Expansion:
+    """The nodes that stand in for one of ours."""
+
+    def __init__(self, node: CheckedNode, namer: Namer, limit: int | None) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._namer = namer
+        self._zero = self._add("Constant", value=numpy_helper.from_array(np.zeros(1, np.int64)))
+        names, signature = list(node.proto.output), node.signature
+        types = [None if fact is None else fact.element_type for fact in node.inputs]
+        for name, element_type in zip(node.proto.input, types, strict=True):
+            if element_type == UNKNOWN:
+                raise InvalidModelError(
+                    f"{node.label}: the python backend must know the type of '{name}', and inference does "
+                    "not give it: declare it in value_info, or use backend cpu"
+                )
+        inputs = [self._carry_in(name, t) for name, t in zip(node.proto.input, types, strict=True)]
+        inputs += [self._zero] * (MOST_INPUTS - len(inputs))
+
+        group = pyops.output_count(signature)
+        all_types = [fact.element_type for fact in signature.infer(node.inputs, node.attrs)]
+        output_types = (all_types * group)[:group]
+        call = {
+            "op": signature.name,
+            "label": node.label,
+            "attrs": node.attrs,
+            "types": types,
+            "limit": limit,
+        }
+        for start in range(0, len(names), group):
+            wanted = names[start : start + group]
+            self._call({**call, "start": start, "end": start + len(wanted)}, inputs, wanted, output_types)
+
+    def _call(self, call: dict[str, Any], inputs: list[str], outputs: list[str], types: list[int]) -> None:
+        *raw, token = results = [self._namer("segops_result") for _ in range(len(types) + 1)]
+        self.nodes.append(
+            helper.make_node(
+                pyops.op_name(types), inputs, results, domain=pyops.PRIVATE_DOMAIN, call=json.dumps(call)
+            )
+        )
+        # A token other than 0 is out of range, so onnxruntime raises, and quotes it. Every output depends
+        # on this node, so no consumer sees the results of a failed call.
+        gate = self._add("Gather", self._zero, token, name=self._namer(_GATE))
+        for output, result, element_type in zip(outputs, raw, types, strict=False):
+            if not output:
+                continue
+            self._add("Reshape", result, self._add("Add", self._add("Shape", result), gate))
+            if element_type in HALF:
+                self._add("Cast", self.nodes[-1].output[0], to=element_type)
+            self.nodes[-1].output[0] = output
+
+    def _carry_in(self, name: str, element_type: int | None) -> str:
+        if element_type is None:
+            return self._zero
+        return self._add("Cast", name, to=pyops.carrier(element_type)) if element_type in HALF else name
+
+    def _add(self, op_type: str, *inputs: str, **kwargs: Any) -> str:
+        self.nodes.append(helper.make_node(op_type, inputs, [self._namer("segops_value")], **kwargs))
+        return str(self.nodes[-1].output[0])

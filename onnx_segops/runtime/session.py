@@ -1,0 +1,246 @@
+"""``InferenceSession``."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from onnx_segops.errors import InvalidInputError
+from onnx_segops.runtime import python_backend
+from onnx_segops.runtime.backends import CPU_PROVIDER, Providers, choose_backend
+from onnx_segops.runtime.failures import translate
+from onnx_segops.runtime.feeds import BFLOAT16, BFLOAT16_TYPE, Feeds, from_ort_value, to_ort_value
+from onnx_segops.runtime.library import get_library_path
+from onnx_segops.runtime.options import output_limit
+from onnx_segops.runtime.preparation import Prepared, prepare
+from onnx_segops.schemas.facts import Dim
+from onnx_segops.schemas.files import ModelSource
+from onnx_segops.schemas.types import tensor_type_string
+
+# Creating a session edits its options, which callers may share between threads.
+_creation_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class ViewArg:
+    """Describes, like ``onnxruntime.NodeArg``, an output that is returned as a view."""
+
+    name: str
+    type: str
+    shape: list[Dim]
+
+
+def _on_whole_graph(name: str) -> Callable[..., Any]:
+    """onnxruntime's method of that name, on a graph that still holds every SplitByRef."""
+    method = getattr(ort.InferenceSession, name)
+
+    @functools.wraps(method)
+    def forward(self: InferenceSession, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(self._whole(), *args, **kwargs)
+        except Exception as error:
+            raise translate(error) from None
+
+    return forward
+
+
+class InferenceSession(ort.InferenceSession):
+    """onnxruntime's session, with the ``ai.segops`` operators and ``fetch``.
+
+    ``backend`` is ``auto``, ``python``, ``cpu`` or ``cuda``. The model may be a ModelProto too. The other
+    arguments are onnxruntime's. Bad input raises InvalidInputError, and the session stays usable.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        sess_options: ort.SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[dict[Any, Any]] | None = None,
+        *,
+        backend: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        self._backend = choose_backend(backend, providers)
+        self._source = _path_or_bytes(path_or_bytes)
+        self._arguments = (sess_options or ort.SessionOptions(), providers, provider_options, kwargs)
+        self._whole_session: InferenceSession | None = None
+        # A saved optimized model must keep its splits.
+        self._open(with_views=not self._arguments[0].optimized_model_filepath)
+
+    def _open(self, with_views: bool) -> None:
+        options, providers, provider_options, kwargs = self._arguments
+        output_limit(options)
+        if not providers and not options.has_providers():
+            providers = [CPU_PROVIDER]
+        with _creation_lock:
+            prepared = prepare(self._source, self._backend, options, with_views)
+            if self._backend == "python":
+                python_backend.register(options)
+            else:
+                options.register_custom_ops_library(get_library_path())
+            try:
+                super().__init__(
+                    prepared.source, options, providers, provider_options, **{**kwargs, "enable_fallback": 0}
+                )
+            except Exception as error:
+                raise translate(error) from None
+        self._prepared = prepared
+        self._describe(prepared)
+
+    def _describe(self, prepared: Prepared) -> None:
+        views = prepared.views
+        parts = {name: fact for split in (*views.fed, *views.returned) for name, fact in split.parts.items()}
+        outputs = {arg.name: arg for arg in super().get_outputs()}
+        self._inputs = [arg for arg in super().get_inputs() if arg.name not in parts]
+        self._carries_bfloat16 = any(
+            arg.type == BFLOAT16_TYPE
+            for arg in (*self._inputs, *self.get_overridable_initializers(), *outputs.values())
+        )
+        self._bfloat16_outputs = {name for name, arg in outputs.items() if arg.type == BFLOAT16_TYPE}
+        declared = prepared.outputs or {}
+        for name in parts.keys() & declared.keys():
+            shape = declared[name].shape or parts[name].shape or ()
+            outputs[name] = ViewArg(name, tensor_type_string(parts[name].element_type), list(shape))
+        self._output_names = list(outputs if prepared.outputs is None else declared)
+        self._outputs = [outputs[name] for name in self._output_names]
+        self._feeds = Feeds(self._inputs, self.get_overridable_initializers())
+        self._is_direct = not (views or self._carries_bfloat16 or prepared.columns)
+
+    @property
+    def backend(self) -> str:
+        """The backend that runs this session's ``ai.segops`` nodes."""
+        return self._backend
+
+    def get_inputs(self) -> list[Any]:
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[Any]:
+        return list(self._outputs)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: ort.RunOptions | None = None,
+    ) -> list[Any]:
+        """The named outputs, or all the declared ones."""
+        try:
+            if self._is_direct and type(input_feed) is dict and self._feeds.are_plain(input_feed):
+                # onnxruntime's Python-side checks cost as much as a small kernel, and are done already.
+                return self._sess.run(output_names or self._output_names, input_feed, run_options)
+            for name in output_names or ():
+                if name not in self._output_names:
+                    known = ", ".join(self._output_names)
+                    raise InvalidInputError(f"'{name}' is not an output (the model's outputs: {known})")
+            return self._evaluate(output_names or self._output_names, input_feed, run_options)
+        except Exception as error:
+            raise translate(error) from None
+
+    def fetch(
+        self, input_feed: Mapping[str, Any], run_options: ort.RunOptions | None = None
+    ) -> list[np.ndarray | None]:
+        """The value of each Fetch node, in the slot that its ``col`` names. Unused slots hold None."""
+        columns = self._prepared.columns
+        try:
+            values = self._evaluate(list(columns.values()), input_feed, run_options)
+        except Exception as error:
+            raise translate(error) from None
+        fetched = dict(zip(columns, values, strict=True))
+        return [fetched.get(col) for col in range(max(columns, default=-1) + 1)]
+
+    def _evaluate(
+        self, names: Sequence[str], input_feed: Mapping[str, Any], run_options: ort.RunOptions | None
+    ) -> list[Any]:
+        feeds, views = self._feeds.normalise(input_feed), self._prepared.views
+        run_graph = functools.partial(self._run_graph, run_options=run_options)
+        if not views:
+            return run_graph(list(names), feeds)
+        if any(not isinstance(feeds.get(split.source, np.empty(0)), np.ndarray) for split in views.fed):
+            return self._whole()._evaluate(names, feeds, run_options)
+        return views.run(names, feeds, run_graph)
+
+    def _run_graph(
+        self, names: list[str], feeds: dict[str, Any], run_options: ort.RunOptions | None
+    ) -> list[Any]:
+        if not names:
+            return []
+        if self._bfloat16_outputs.intersection(names):
+            values = {name: to_ort_value(value) for name, value in feeds.items()}
+            return [from_ort_value(v) for v in super().run_with_ort_values(names, values, run_options)]
+        if self._carries_bfloat16:
+            feeds = {
+                n: to_ort_value(v) if getattr(v, "dtype", None) is BFLOAT16 else v for n, v in feeds.items()
+            }
+        return list(super().run(names, feeds, run_options))
+
+    def _whole(self) -> InferenceSession:
+        """This session, or if splits were taken out of its graph, a twin that has them, made on first use."""
+        if not self._prepared.views:
+            return self
+        with _creation_lock:
+            if self._whole_session is None:
+                twin = object.__new__(InferenceSession)
+                twin._backend, twin._source, twin._arguments = self._backend, self._source, self._arguments
+                twin._open(with_views=False)
+                self._whole_session = twin
+        return self._whole_session
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, ort.OrtValue],
+        run_options: ort.RunOptions | None = None,
+    ) -> Sequence[ort.OrtValue]:
+        return self._run_with_ort_values(
+            output_names or self._output_names, input_dict_ort_values, run_options
+        )
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[Any, Any, str], None],
+        user_data: Any,
+        run_options: ort.RunOptions | None = None,
+    ) -> Any:
+        feeds = self._feeds.normalise(input_feed)
+
+        def report(results: Any, data: Any, error: str) -> None:
+            feeds.clear()  # onnxruntime reads the arrays without holding them, so they live until here.
+            callback(results, data, str(python_backend.original_error(error) or error))
+
+        return self._run_async(output_names or self._output_names, feeds, report, user_data, run_options)
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[dict[Any, Any]] | None = None
+    ) -> None:
+        """Opens the model again on other providers, which must suit the session's backend."""
+        choose_backend(self._backend, providers)
+        options, _, _, kwargs = self._arguments
+        self._arguments, self._whole_session = (options, providers, provider_options, kwargs), None
+        self._open(with_views=bool(self._prepared.views))
+
+    _run_async = _on_whole_graph("run_async")
+    _run_with_ort_values = _on_whole_graph("run_with_ort_values")
+    io_binding = _on_whole_graph("io_binding")
+    run_with_iobinding = _on_whole_graph("run_with_iobinding")
+    run_with_ortvaluevector = _on_whole_graph("run_with_ortvaluevector")
+
+
+def _path_or_bytes(source: ModelSource) -> str | bytes:
+    if isinstance(source, onnx.ModelProto):
+        return source.SerializeToString()
+    if isinstance(source, str | os.PathLike):
+        return os.path.abspath(source)
+    if not isinstance(source, bytes):
+        raise TypeError(f"expected a path, a ModelProto or its bytes, not {type(source).__name__}")
+    return source

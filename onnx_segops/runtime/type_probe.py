@@ -1,0 +1,48 @@
+"""Asks onnxruntime for the types that onnx cannot infer, such as those after its own contrib ops."""
+
+from collections.abc import Sequence
+
+import onnx
+import onnxruntime as ort
+from onnx import helper
+
+from onnx_segops.runtime.backends import CPU_PROVIDER, why_unavailable
+from onnx_segops.runtime.library import get_library_path
+from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
+from onnx_segops.schemas.analysis import CheckedNode
+from onnx_segops.schemas.types import ANY, UNKNOWN, tensor_type_string
+
+ELEMENT_TYPES_BY_STRING = {tensor_type_string(element_type): element_type for element_type in ANY}
+
+
+def lacks_types(nodes: Sequence[CheckedNode]) -> bool:
+    return any(fact is not None and fact.element_type == UNKNOWN for node in nodes for fact in node.inputs)
+
+
+def declare_types(model: onnx.ModelProto, data_folder: str | None) -> None:
+    """Adds the element types of the main graph's tensors to its value_info, as far as they can be had."""
+    if why_unavailable("cpu") is not None:
+        return
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    del probe.graph.output[:]
+    probe.graph.output.extend(
+        onnx.ValueInfoProto(name=n) for node in model.graph.node for n in node.output if n
+    )
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    options.register_custom_ops_library(get_library_path())
+    if data_folder is not None:
+        options.add_session_config_entry(EXTERNAL_DATA_ENTRY, data_folder)
+    try:
+        session = ort.InferenceSession(probe.SerializeToString(), options, [CPU_PROVIDER], enable_fallback=0)
+    except Exception:  # The caller reports the types that are still missing.
+        return
+    typed = {value.name for value in (*model.graph.value_info, *model.graph.output) if value.HasField("type")}
+    model.graph.value_info.extend(
+        helper.make_tensor_value_info(output.name, ELEMENT_TYPES_BY_STRING[output.type], None)
+        for output in session.get_outputs()
+        if output.type in ELEMENT_TYPES_BY_STRING and output.name not in typed
+    )

@@ -1,0 +1,1 @@
+"""What the tests share: the case corpus, and the ways to run a case."""

@@ -1,0 +1,33 @@
+"""The case corpus: recorded cases, cases with known answers, and bad input."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from support import known_answers, refusals
+from support.case import Case
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+def _recorded():
+    for path in sorted((DATA / "conformance").glob("*.json")):
+        arrays = dict(np.load(path.with_suffix(".npz")))
+        for entry in json.loads(path.read_text()):
+            yield Case(
+                entry["name"],
+                path.stem,
+                [key and arrays[key] for key in entry["inputs"]],
+                entry["attrs"],
+                [arrays[key] for key in entry["outputs"]],
+                "" if entry.get("error") else None,
+                entry["num_outputs"],
+                tolerance=(1e-5, 2e-5),
+            )
+
+
+RECORDED = list(_recorded())
+CASES = [*RECORDED, *known_answers.CASES, *refusals.CASES]
+VALID = [case for case in CASES if case.error is None]
+INVALID = [case for case in CASES if case.error is not None]

@@ -1,0 +1,59 @@
+"""Every way to run a case."""
+
+import functools
+
+import onnxruntime as ort
+
+import onnx_segops as segops
+from onnx_segops.runtime.library import load_library
+from onnx_segops.schemas import SIGNATURES
+
+INSTRUCTION_SETS = load_library().instruction_sets
+BACKENDS = ["python", "cpu"]
+
+
+def options(threads=1, **entries):
+    """Quiet options, with ``segops.*`` config entries."""
+    result = ort.SessionOptions()
+    result.intra_op_num_threads = threads
+    result.log_severity_level = 4
+    result.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for key, value in entries.items():
+        result.add_session_config_entry(f"segops.{key}", str(value))
+    return result
+
+
+def session(model, backend="cpu", threads=1, **entries):
+    return segops.InferenceSession(model, options(threads, **entries), backend=backend)
+
+
+def stock_session(model, threads=1, **entries):
+    """onnxruntime's own session with the library, where nothing is checked in Python first."""
+    settings = options(threads, **entries)
+    settings.register_custom_ops_library(segops.get_library_path())
+    return ort.InferenceSession(
+        model.SerializeToString(), settings, ["CPUExecutionProvider"], enable_fallback=0
+    )
+
+
+def run_numpy(case):
+    results = getattr(segops.kernels, SIGNATURES[case.op].function_name)(*case.inputs, **case.attrs)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def run_reference(case):
+    return segops.ReferenceEvaluator(case.model()).run(None, case.feeds)
+
+
+def run_session(case, backend="cpu", threads=1, **entries):
+    settings = options(threads, **entries)
+    if case.op == "SplitByRef":  # Saving the graph keeps the split in it, for the kernel to do.
+        settings.optimized_model_filepath = "/dev/null"
+    return segops.InferenceSession(case.model(), settings, backend=backend).run(None, case.feeds)
+
+
+RUNNERS = {
+    "reference": run_reference,
+    "python": functools.partial(run_session, backend="python"),
+    **{name: functools.partial(run_session, instruction_set=name) for name in INSTRUCTION_SETS},
+}
