@@ -1,1 +1,48 @@
-"""x"""
+"""Graph builders: one per operator, and realistic models that mix them with standard operators.
+
+Each returns a checked ModelProto. ``EXAMPLES`` pairs the realistic ones with inputs for them.
+"""
+
+from onnx_segops.models.examples import EXAMPLES, Example
+from onnx_segops.models.graph_networks import gat, gcn
+from onnx_segops.models.operators import (
+    embedding_bag,
+    fetch,
+    gather_scatter_reduce,
+    interpolate,
+    merge_selected_rows,
+    pack_segments,
+    scatter_reduce,
+    scatter_softmax,
+    segment_ids,
+    segment_reduce,
+    segment_softmax,
+    split_by_ref,
+    unpack_segments,
+)
+from onnx_segops.models.recommenders import dlrm, ragged_attention, sparse_embedding_update
+from onnx_segops.models.vision import feature_pyramid
+
+__all__ = [
+    "EXAMPLES",
+    "Example",
+    "dlrm",
+    "embedding_bag",
+    "feature_pyramid",
+    "fetch",
+    "gat",
+    "gather_scatter_reduce",
+    "gcn",
+    "interpolate",
+    "merge_selected_rows",
+    "pack_segments",
+    "ragged_attention",
+    "scatter_reduce",
+    "scatter_softmax",
+    "segment_ids",
+    "segment_reduce",
+    "segment_softmax",
+    "sparse_embedding_update",
+    "split_by_ref",
+    "unpack_segments",
+]

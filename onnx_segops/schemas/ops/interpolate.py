@@ -17,7 +17,7 @@ from onnx_segops.schemas.types import ANY, FLOAT, INT64_MAX, UNKNOWN, type_name
 
 T = data_type(ANY)
 FORMATS = ("NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC")
-_MODE_RANKS = {"linear": 3, "bilinear": 4, "bicubic": 4, "trilinear": 5}
+MODE_RANKS = {"linear": 3, "bilinear": 4, "bicubic": 4, "trilinear": 5}
 
 
 def spatial_axes(rank: int, data_format: str | None) -> range:
@@ -62,7 +62,7 @@ def _shapes(call: Call) -> list[Shape | None]:
 
 
 def _rank(x: Fact, mode: str, data_format: str | None) -> int | None:
-    by_mode, by_format = _MODE_RANKS.get(mode), len(data_format) if data_format else None
+    by_mode, by_format = MODE_RANKS.get(mode), len(data_format) if data_format else None
     if differ(by_mode, by_format):
         raise InvalidInputError(
             f"attribute data_format is '{data_format}', expected one of rank {by_mode} with mode {mode}"

@@ -1,0 +1,184 @@
+"""One-node models. Inputs and outputs have the names in the operator's schema.
+
+``row_shape`` gives the axes after the first, each a size or a symbol. A flag named after an optional
+input or output adds it. Other keywords are the node's attributes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+
+from onnx_segops.models.builder import Builder
+from onnx_segops.schemas import SIGNATURES
+from onnx_segops.schemas.facts import Dim
+from onnx_segops.schemas.ops.interpolate import MODE_RANKS
+from onnx_segops.schemas.types import DTYPES
+
+Axes = Sequence[Dim]
+_ROW = ("width",)
+
+
+def _one_node(
+    op: str,
+    shapes: Sequence[Axes | None],
+    attrs: dict[str, Any],
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    outputs: Sequence[str] | None = None,
+) -> onnx.ModelProto:
+    signature = SIGNATURES[op]
+    b = Builder(signature.function_name)
+    inputs = []
+    for spec, shape in zip(signature.inputs, shapes, strict=True):
+        fixed = DTYPES[spec.type.types[0]] if len(spec.type.types) == 1 else index_dtype
+        inputs.append(
+            None if shape is None else b.input(spec.name, dtype if spec.type.is_data else fixed, shape)
+        )
+    return b.finish(*b.ops(op, *inputs, out=outputs or [spec.name for spec in signature.outputs], **attrs))
+
+
+def _scalar(present: bool) -> Axes | None:
+    return () if present else None
+
+
+def _segments(attrs: dict[str, Any]) -> Axes:
+    return ["boundaries" if attrs.get("encoding") == "offsets" else "N"]
+
+
+def pack_segments(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    row_shape: Axes = _ROW,
+    pad_value: bool = False,
+    presence_mask: bool = True,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    shapes = [_segments(attrs), ["T", *row_shape], _scalar(pad_value)]
+    return _one_node("PackSegments", shapes, attrs, dtype, index_dtype, None if presence_mask else ["packed"])
+
+
+def unpack_segments(
+    *, dtype: DTypeLike = np.float32, index_dtype: DTypeLike = np.int64, row_shape: Axes = _ROW, **attrs: Any
+) -> onnx.ModelProto:
+    return _one_node("UnpackSegments", [_segments(attrs), ["N", "L", *row_shape]], attrs, dtype, index_dtype)
+
+
+def split_by_ref(*, dtype: DTypeLike = np.float32, row_shape: Axes = _ROW, **attrs: Any) -> onnx.ModelProto:
+    """The outputs are ``part_0``, ``part_1``, and so on. With no attributes, there are two equal parts."""
+    attrs = SIGNATURES["SplitByRef"].parse_attributes(attrs or {"num": 2})
+    parts = [f"part_{k}" for k in range(attrs["num"] or len(attrs["sections"] or [0]))]
+    return _one_node("SplitByRef", [["T", *row_shape]], attrs, dtype, outputs=parts)
+
+
+def interpolate(
+    *,
+    dtype: DTypeLike = np.float32,
+    rank: int | None = None,
+    size: bool = False,
+    scale_per_axis: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    """Takes a 0-D ``scale`` by default. The rank follows from the mode or the layout, or else is 4."""
+    rank = rank or MODE_RANKS.get(attrs.get("mode", "")) or len(attrs.get("data_format") or "NCHW")
+    axes = list(attrs.get("data_format") or "NC" + "DHW"[5 - rank :])
+    scale = None if size else [rank - 2] if scale_per_axis else []
+    return _one_node("Interpolate", [axes, scale, [rank - 2] if size else None], attrs, dtype)
+
+
+def fetch(*, dtype: DTypeLike = np.float32, row_shape: Axes = _ROW, **attrs: Any) -> onnx.ModelProto:
+    """With ``dims``, X has their rank."""
+    dims = attrs.get("dims")
+    shape = ["T", *row_shape] if dims is None else [f"axis_{axis}" for axis in range(len(dims))]
+    return _one_node("Fetch", [shape], attrs, dtype)
+
+
+def merge_selected_rows(
+    *, dtype: DTypeLike = np.float32, index_dtype: DTypeLike = np.int64, row_shape: Axes = _ROW, **attrs: Any
+) -> onnx.ModelProto:
+    return _one_node("MergeSelectedRows", [["T"], ["T", *row_shape]], attrs, dtype, index_dtype)
+
+
+def segment_reduce(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    row_shape: Axes = _ROW,
+    empty_value: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    shapes = [["T", *row_shape], _segments(attrs), _scalar(empty_value)]
+    return _one_node("SegmentReduce", shapes, attrs, dtype, index_dtype)
+
+
+def segment_softmax(
+    *, dtype: DTypeLike = np.float32, index_dtype: DTypeLike = np.int64, row_shape: Axes = _ROW, **attrs: Any
+) -> onnx.ModelProto:
+    return _one_node("SegmentSoftmax", [["T", *row_shape], _segments(attrs)], attrs, dtype, index_dtype)
+
+
+def segment_ids(*, index_dtype: DTypeLike = np.int64, **attrs: Any) -> onnx.ModelProto:
+    return _one_node("SegmentIds", [_segments(attrs)], attrs, index_dtype=index_dtype)
+
+
+def embedding_bag(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    row_shape: Axes = _ROW,
+    segments: bool = True,
+    weights: bool = False,
+    empty_value: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    """Without ``segments``, the indices are [N, L]."""
+    indices = ["T"] if segments else ["N", "L"]
+    shapes: list[Axes | None] = [["V", *row_shape], indices, _segments(attrs) if segments else None]
+    shapes += [indices if weights else None, _scalar(empty_value)]
+    return _one_node("EmbeddingBag", shapes, attrs, dtype, index_dtype)
+
+
+def scatter_reduce(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    row_shape: Axes = _ROW,
+    num_segments: bool = False,
+    initial: bool = False,
+    empty_value: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    optional = [_scalar(num_segments), ["N", *row_shape] if initial else None, _scalar(empty_value)]
+    return _one_node("ScatterReduce", [["T", *row_shape], ["T"], *optional], attrs, dtype, index_dtype)
+
+
+def gather_scatter_reduce(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    row_shape: Axes = _ROW,
+    num_segments: bool = False,
+    initial: bool = False,
+    weights: bool = False,
+    weight_row_shape: Axes = (),
+    empty_value: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    shapes: list[Axes | None] = [["V", *row_shape], ["T"], ["T"], _scalar(num_segments)]
+    shapes += [["N", *row_shape] if initial else None, ["T", *weight_row_shape] if weights else None]
+    return _one_node("GatherScatterReduce", [*shapes, _scalar(empty_value)], attrs, dtype, index_dtype)
+
+
+def scatter_softmax(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    row_shape: Axes = _ROW,
+    num_segments: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    shapes = [["T", *row_shape], ["T"], _scalar(num_segments)]
+    return _one_node("ScatterSoftmax", shapes, attrs, dtype, index_dtype)
