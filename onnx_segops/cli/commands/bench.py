@@ -1,0 +1,45 @@
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import click
+
+from onnx_segops.benchmarks import operators, small_inputs, sweep
+from onnx_segops.benchmarks.harness import Bench, Result, measure
+from onnx_segops.benchmarks.timing import format_seconds
+from onnx_segops.cli.display import print_table, with_progress
+from onnx_segops.cli.files import NEW_FILE, whole_file
+
+
+@click.command("bench")
+@click.option("--sweep", "is_sweep", is_flag=True, help="Run other widths, types, skews and sizes instead.")
+@click.option("--only", metavar="REGEX", default="", help="Run the workloads whose names match.")
+@click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
+@click.option("--quick", is_flag=True, help="A trial on small inputs. The targets do not apply to it.")
+@click.option("--json", "json_path", type=NEW_FILE, help="Also write the results to this file.")
+def command(is_sweep: bool, only: str, threads: int, quick: bool, json_path: Path | None) -> None:
+    """Time the operators against torch and stock onnxruntime."""
+    size, bench = (0.02, Bench(threads, seconds=0.02)) if quick else (1, Bench(threads))
+    suite = sweep.workloads(size) if is_sweep else operators.workloads(size) + small_inputs.workloads()
+    chosen = [workload for workload in suite if re.search(only, workload.name)]
+    if not chosen:
+        raise click.BadParameter(f"no workload matches {only!r}", param_hint="--only")
+    if bench.torch is None:
+        click.echo("torch is not installed, so its peers are missing and the targets do not apply.", err=True)
+    results = [measure(workload, bench) for workload in with_progress(chosen, lambda w: w.name)]
+
+    judged = not quick and bench.torch is not None
+    headers = ["workload", "ours", "floor", "fastest peer", "its time", "faster by", "target"]
+    print_table(headers, [_row(result, judged) for result in results])
+    click.echo(f"\n{threads} threads. The floor assumes {bench.bandwidth / 1e9:.1f} GB/s, measured here.")
+    if json_path is not None:
+        with whole_file(json_path) as partial:
+            partial.write_text(json.dumps([dataclasses.asdict(result) for result in results], indent=1))
+
+
+def _row(result: Result, judged: bool) -> list[str]:
+    floor = "" if result.floor_seconds is None else format_seconds(result.floor_seconds)
+    target = f"{result.target:.2g}×" + (" MISSED" if result.ratio < result.target else "") if judged else ""
+    peer = [result.peer, format_seconds(result.peer_seconds), f"{result.ratio:.2f}×"]
+    return [result.name, format_seconds(result.seconds), floor, *peer, target]

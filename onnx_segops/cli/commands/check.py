@@ -1,0 +1,20 @@
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from onnx_segops.cli.files import EXISTING_FILE
+from onnx_segops.schemas import DOMAIN
+from onnx_segops.schemas.checker import check_model
+from onnx_segops.schemas.files import read_model
+from onnx_segops.schemas.graphs import model_nodes
+
+
+@click.command("check")
+@click.argument("model", type=EXISTING_FILE)
+def command(model: Path) -> None:
+    """Validate MODEL with onnx's checker and the operators' schemas."""
+    check_model(model)
+    counts = Counter(node.op_type for node in model_nodes(read_model(model)) if node.domain == DOMAIN)
+    listed = ", ".join(f"{count} {op}" for op, count in sorted(counts.items())) or "none"
+    click.echo(f"{model} is valid. {DOMAIN} nodes: {listed}.")

@@ -1,0 +1,66 @@
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import onnxruntime as ort
+
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, read_feeds, write_arrays
+from onnx_segops.errors import InvalidInputError
+from onnx_segops.passes.tap import tap
+from onnx_segops.runtime.backends import BACKENDS
+from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
+from onnx_segops.runtime.session import InferenceSession
+from onnx_segops.schemas.files import external_files, read_model
+
+
+@click.command("run")
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("inputs", nargs=-1)
+@click.option("--fetch", "tapped", metavar="TENSOR", multiple=True, help="Also show this tensor. Repeatable.")
+@click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto", show_default=True)
+@click.option("-o", "--output", type=NEW_FILE, help="Write all results to this .npz file.")
+def command(
+    model: Path, inputs: tuple[str, ...], tapped: tuple[str, ...], backend: str, output: Path | None
+) -> None:
+    """Run MODEL and show its outputs, and the values of its Fetch nodes.
+
+    Each of INPUTS is FILE.npz, NAME=FILE.npy, or a FILE.npy that is named after its input.
+    """
+    proto = read_model(model)
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry(EXTERNAL_DATA_ENTRY, str(model.absolute().parent))
+    session = InferenceSession(tap(proto, tapped) if tapped else proto, options, backend=backend)
+    feeds = read_feeds(inputs, [*session.get_inputs(), *session.get_overridable_initializers()])
+    if output is not None and output.exists():
+        given = [Path(path) for argument in inputs for path in (argument, argument.partition("=")[2])]
+        read = [model, *(model.parent / name for name in external_files(proto)), *given]
+        if any(path.exists() and output.samefile(path) for path in read):
+            raise InvalidInputError(f"the output '{output}' is also an input: choose another name")
+
+    results = dict(zip((arg.name for arg in session.get_outputs()), session.run(None, feeds), strict=True))
+    slots = session.fetch(feeds)
+    names = [f"fetch_{col}" for col in range(len(slots) - len(tapped))] + list(tapped)
+    for name, value in zip(names, slots, strict=True):
+        while name in results and name not in tapped:
+            name += "_"
+        if value is not None:
+            results[name] = value
+    for name, value in results.items():
+        click.echo(_describe(name, value))
+    if output is not None:
+        write_arrays(output, {name: _plain(name, value) for name, value in results.items()})
+
+
+def _describe(name: str, value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return f"{name}: {value!r}"
+    contents = np.array2string(value, threshold=100, edgeitems=2)
+    return f"{name}: {value.dtype.name} {list(value.shape)}\n{contents}"
+
+
+def _plain(name: str, value: Any) -> np.ndarray:
+    if not isinstance(value, np.ndarray):
+        raise InvalidInputError(f"output '{name}' is not a tensor, and an .npz file cannot hold it")
+    return value.astype(str) if value.dtype == object else value
