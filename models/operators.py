@@ -135,7 +135,7 @@ def embedding_bag(
     **attrs: Any,
 ) -> onnx.ModelProto:
     """Without ``segments``, the indices are [N, L]."""
-    indices = ["T"] if segments else ["N", "L"]
+    indices: Axes = ["T"] if segments else ["N", "L"]
     shapes: list[Axes | None] = [["V", *row_shape], indices, _segments(attrs) if segments else None]
     shapes += [indices if weights else None, _scalar(empty_value)]
     return _one_node("EmbeddingBag", shapes, attrs, dtype, index_dtype)

@@ -9,8 +9,8 @@ from onnx_segops.models.builder import Builder
 def ragged_attention(*, width: int = 32, max_length: int = 50, seed: int = 0) -> onnx.ModelProto:
     """Self-attention within each user's history: pack, mask the padding, unpack.
 
-    Takes ``lengths`` [N] and ``events`` [T, width]. Gives ``attended``, a row for each of a history's
-    first ``max_length`` events.
+    Takes ``lengths`` [N] and ``events`` [T, width]. Gives ``attended``, a row for each of a
+    history's first ``max_length`` events.
     """
     b = Builder("ragged_attention", seed)
     lengths, events = b.input("lengths", np.int64, ["N"]), b.input("events", np.float32, ["T", width])

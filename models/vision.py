@@ -16,7 +16,7 @@ def feature_pyramid(*, channels: int = 16, levels: int = 3, seed: int = 0) -> on
     x, scale = b.input("image", np.float32, ["N", 3, "H", "W"]), b.input("scale", np.float32, [])
     pyramid = []
     for level, fan_in in enumerate([3] + [channels] * (levels - 1)):
-        weight = b.weight(f"conv_{level}", channels, fan_in, 3, 3, fan_in=9 * fan_in)
+        weight = b.weight(f"filters_{level}", channels, fan_in, 3, 3, fan_in=9 * fan_in)
         x = b.op("Relu", b.op("Conv", x, weight, strides=[2, 2], pads=[1] * 4), out=f"level_{level}")
         pyramid.append(x)
     for finer in reversed(pyramid[:-1]):

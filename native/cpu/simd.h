@@ -13,6 +13,7 @@
 #include "core/portable.h"
 
 #define SEGOPS_INLINE inline __attribute__((always_inline))
+#define SEGOPS_INLINE_LAMBDA __attribute__((always_inline))
 #define SEGOPS_UNROLL _Pragma("GCC unroll 16")
 
 // Tests set this to run the widest layout on a processor that lacks its instructions.

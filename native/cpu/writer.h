@@ -10,7 +10,7 @@ namespace segops::cpu::SEGOPS_ISA {
 // Smaller outputs are likely to be still in the cache when the next node reads them.
 inline bool should_stream([[maybe_unused]] const void* output, [[maybe_unused]] int64_t bytes) {
 #ifdef __x86_64__
-  return bytes >= 16 << 20 && address(output) % kLineBytes == 0;
+  return bytes >= 8 << 20 && address(output) % kLineBytes == 0;
 #else
   return false;
 #endif

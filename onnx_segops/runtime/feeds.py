@@ -61,7 +61,21 @@ def _normalise(name: str, value: Any, dtype: np.dtype | None) -> Any:
     return np.asarray(value, dtype)  # onnxruntime would read swapped bytes as they lie.
 
 
-def to_ort_value(value: Any) -> ort.OrtValue:
+def run_with_bfloat16(
+    session: Any, names: Sequence[str], feeds: Mapping[str, Any], options: Any
+) -> list[Any]:
+    """``run`` of onnxruntime's native session, which knows bfloat16 only inside OrtValues."""
+    if not any(arg.type == BFLOAT16_TYPE and arg.name in names for arg in session.outputs_meta):
+        carried = {
+            n: _to_ort_value(v) for n, v in feeds.items() if isinstance(v, np.ndarray) and v.dtype == BFLOAT16
+        }
+        return list(session.run(names, {**feeds, **carried}, options))
+    values = {name: _to_ort_value(value) for name, value in feeds.items()}
+    results = session.run_with_ort_values({n: v._get_c_value() for n, v in values.items()}, names, options)
+    return [_from_ort_value(ort.OrtValue(result)) for result in results]
+
+
+def _to_ort_value(value: Any) -> ort.OrtValue:
     if isinstance(value, ort.OrtValue):
         return value
     array = np.asarray(value, order="C")
@@ -70,7 +84,7 @@ def to_ort_value(value: Any) -> ort.OrtValue:
     return ort.OrtValue.ortvalue_from_numpy(array)
 
 
-def from_ort_value(value: ort.OrtValue) -> np.ndarray:
+def _from_ort_value(value: ort.OrtValue) -> np.ndarray:
     if value.data_type() != BFLOAT16_TYPE:
         return np.array(value.numpy())
     array = np.empty(value.shape(), BFLOAT16)

@@ -52,8 +52,7 @@ def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, with
     outputs = {value.name: Fact.of_type(value.type) for value in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in columns.values() if n not in outputs)
     if backend == "python":
-        taken = {name for split in (*views.fed, *views.returned) for name in split.parts}
-        kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in taken]
+        kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in views.parts]
         python_backend.rewrite(model, kept, options)
     take_out(model, views)
     if folder is not None:

@@ -16,7 +16,7 @@ from onnx_segops.runtime.options import config_entry, output_limit
 from onnx_segops.schemas import DOMAIN, MOST_INPUTS
 from onnx_segops.schemas.analysis import CheckedNode
 from onnx_segops.schemas.authoring import OPSET
-from onnx_segops.schemas.graphs import Namer, import_opset, remove_where
+from onnx_segops.schemas.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.schemas.types import HALF, UNKNOWN
 
 _REGISTERED_ENTRY = "segops.python_ops_registered"
@@ -39,22 +39,27 @@ def original_error(message: str) -> BaseException | None:
 def rewrite(model: onnx.ModelProto, nodes: Sequence[CheckedNode], options: ort.SessionOptions) -> None:
     """Replaces ``nodes`` in place, and drops the functions that stand in for them."""
     namer, limit = Namer(model.graph), output_limit(options)
+    uses = use_counts(model.graph)
     for node in reversed(nodes):  # Last first, so that the positions of the others hold.
-        expansion = _Expansion(node, namer, limit).nodes
+        is_last = not node.in_subgraph and not any(uses[name] for name in node.proto.output if name)
+        expansion = _Expansion(node, namer, limit, is_last)
         del node.graph.node[node.position]
-        for replacement in reversed(expansion):
+        for replacement in reversed(expansion.nodes):
             node.graph.node.insert(node.position, replacement)
+        if is_last:
+            model.graph.output.extend(onnx.ValueInfoProto(name=gate) for gate in expansion.gates)
     remove_where(model.functions, lambda function: function.domain == DOMAIN)
     import_opset(model, "", OPSET)
     import_opset(model, pyops.PRIVATE_DOMAIN, 1)
 
 
 class _Expansion:
-    """The nodes that stand in for one of ours."""
+    """The nodes that stand in for one of ours. ``is_last`` says that no other node reads its outputs."""
 
-    def __init__(self, node: CheckedNode, namer: Namer, limit: int | None) -> None:
+    def __init__(self, node: CheckedNode, namer: Namer, limit: int | None, is_last: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self._namer = namer
+        self.gates: list[str] = []
+        self._namer, self._is_last = namer, is_last
         self._zero = self._add("Constant", value=numpy_helper.from_array(np.zeros(1, np.int64)))
         names, signature = list(node.proto.output), node.signature
         types = [None if fact is None else fact.element_type for fact in node.inputs]
@@ -88,16 +93,22 @@ class _Expansion:
                 pyops.op_name(types), inputs, results, domain=pyops.PRIVATE_DOMAIN, call=json.dumps(call)
             )
         )
-        # A token other than 0 is out of range, so onnxruntime raises, and quotes it. Every output depends
-        # on this node, so no consumer sees the results of a failed call.
-        gate = self._add("Gather", self._zero, token, name=self._namer(_GATE))
-        for output, result, element_type in zip(outputs, raw, types, strict=False):
+        producer = self.nodes[-1]
+        # A token other than 0 is out of range, so onnxruntime raises, and quotes it.
+        self.gates.append(self._add("Gather", self._zero, token, name=self._namer(_GATE)))
+        for position, (output, value, element_type) in enumerate(zip(outputs, raw, types, strict=False)):
             if not output:
                 continue
-            self._add("Reshape", result, self._add("Add", self._add("Shape", result), gate))
+            if not self._is_last:  # No consumer may see a failed call's results, so they wait for the gate.
+                value = self._add(
+                    "Reshape", value, self._add("Add", self._add("Shape", value), self.gates[-1])
+                )
             if element_type in HALF:
-                self._add("Cast", self.nodes[-1].output[0], to=element_type)
-            self.nodes[-1].output[0] = output
+                value = self._add("Cast", value, to=element_type)
+            if value in raw:
+                producer.output[position] = output
+            else:
+                self.nodes[-1].output[0] = output
 
     def _carry_in(self, name: str, element_type: int | None) -> str:
         if element_type is None:

@@ -17,13 +17,15 @@ from onnx_segops.errors import InvalidInputError
 from onnx_segops.runtime import python_backend
 from onnx_segops.runtime.backends import CPU_PROVIDER, Providers, choose_backend
 from onnx_segops.runtime.failures import translate
-from onnx_segops.runtime.feeds import BFLOAT16, BFLOAT16_TYPE, Feeds, from_ort_value, to_ort_value
+from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, run_with_bfloat16
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.options import output_limit
 from onnx_segops.runtime.preparation import Prepared, prepare
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.files import ModelSource
 from onnx_segops.schemas.types import tensor_type_string
+
+RunGraph = Callable[[Sequence[str], Mapping[str, Any], Any], list[Any]]
 
 # Creating a session edits its options, which callers may share between threads.
 _creation_lock = threading.RLock()
@@ -97,15 +99,15 @@ class InferenceSession(ort.InferenceSession):
         self._describe(prepared)
 
     def _describe(self, prepared: Prepared) -> None:
-        views = prepared.views
-        parts = {name: fact for split in (*views.fed, *views.returned) for name, fact in split.parts.items()}
+        parts = prepared.views.parts
         outputs = {arg.name: arg for arg in super().get_outputs()}
         self._inputs = [arg for arg in super().get_inputs() if arg.name not in parts]
-        self._carries_bfloat16 = any(
-            arg.type == BFLOAT16_TYPE
-            for arg in (*self._inputs, *self.get_overridable_initializers(), *outputs.values())
-        )
-        self._bfloat16_outputs = {name for name, arg in outputs.items() if arg.type == BFLOAT16_TYPE}
+        # onnxruntime's Python-side checks cost as much as a small kernel, and Feeds has done them.
+        self._run_graph: RunGraph = self._sess.run
+        if BFLOAT16_TYPE in {
+            a.type for a in (*self._inputs, *self.get_overridable_initializers(), *outputs.values())
+        }:
+            self._run_graph = functools.partial(run_with_bfloat16, self._sess)
         declared = prepared.outputs or {}
         for name in parts.keys() & declared.keys():
             shape = declared[name].shape or parts[name].shape or ()
@@ -113,7 +115,9 @@ class InferenceSession(ort.InferenceSession):
         self._output_names = list(outputs if prepared.outputs is None else declared)
         self._outputs = [outputs[name] for name in self._output_names]
         self._feeds = Feeds(self._inputs, self.get_overridable_initializers())
-        self._is_direct = not (views or self._carries_bfloat16 or prepared.columns)
+        self._declared = frozenset(self._output_names)
+        self._views = prepared.views or None
+        self._usually_asked = prepared.views.graph_outputs(self._output_names)
 
     @property
     def backend(self) -> str:
@@ -134,14 +138,13 @@ class InferenceSession(ort.InferenceSession):
     ) -> list[Any]:
         """The named outputs, or all the declared ones."""
         try:
-            if self._is_direct and type(input_feed) is dict and self._feeds.are_plain(input_feed):
-                # onnxruntime's Python-side checks cost as much as a small kernel, and are done already.
-                return self._sess.run(output_names or self._output_names, input_feed, run_options)
-            for name in output_names or ():
-                if name not in self._output_names:
-                    known = ", ".join(self._output_names)
-                    raise InvalidInputError(f"'{name}' is not an output (the model's outputs: {known})")
-            return self._evaluate(output_names or self._output_names, input_feed, run_options)
+            if not output_names:
+                return self._evaluate(self._output_names, input_feed, run_options)
+            if not self._declared.issuperset(output_names):
+                unknown = next(name for name in output_names if name not in self._declared)
+                known = ", ".join(self._output_names)
+                raise InvalidInputError(f"'{unknown}' is not an output (the model's outputs: {known})")
+            return self._evaluate(output_names, input_feed, run_options)
         except Exception as error:
             raise translate(error) from None
 
@@ -158,33 +161,27 @@ class InferenceSession(ort.InferenceSession):
         return [fetched.get(col) for col in range(max(columns, default=-1) + 1)]
 
     def _evaluate(
-        self, names: Sequence[str], input_feed: Mapping[str, Any], run_options: ort.RunOptions | None
+        self, names: Sequence[str], feeds: Mapping[str, Any], options: ort.RunOptions | None
     ) -> list[Any]:
-        feeds, views = self._feeds.normalise(input_feed), self._prepared.views
-        run_graph = functools.partial(self._run_graph, run_options=run_options)
-        if not views:
-            return run_graph(list(names), feeds)
-        if any(not isinstance(feeds.get(split.source, np.empty(0)), np.ndarray) for split in views.fed):
-            return self._whole()._evaluate(names, feeds, run_options)
-        return views.run(names, feeds, run_graph)
-
-    def _run_graph(
-        self, names: list[str], feeds: dict[str, Any], run_options: ort.RunOptions | None
-    ) -> list[Any]:
-        if not names:
-            return []
-        if self._bfloat16_outputs.intersection(names):
-            values = {name: to_ort_value(value) for name, value in feeds.items()}
-            return [from_ort_value(v) for v in super().run_with_ort_values(names, values, run_options)]
-        if self._carries_bfloat16:
-            feeds = {
-                n: to_ort_value(v) if getattr(v, "dtype", None) is BFLOAT16 else v for n, v in feeds.items()
-            }
-        return list(super().run(names, feeds, run_options))
+        views = self._views
+        if type(feeds) is not dict or not self._feeds.are_plain(feeds):
+            feeds = self._feeds.normalise(feeds)
+            if views is not None and any(isinstance(feeds.get(s.source), ort.OrtValue) for s in views.fed):
+                return self._whole()._evaluate(names, feeds, options)
+        if views is None:
+            return self._run_graph(names, feeds, options) if names else []
+        values = dict(feeds)
+        for split in views.fed:
+            split.apply(values)
+        asked = self._usually_asked if names is self._output_names else views.graph_outputs(names)
+        values.update(zip(asked, self._run_graph(asked, values, options), strict=True))
+        for split in views.returned:
+            split.apply(values)
+        return [values[name] for name in names]
 
     def _whole(self) -> InferenceSession:
         """This session, or if splits were taken out of its graph, a twin that has them, made on first use."""
-        if not self._prepared.views:
+        if self._views is None:
             return self
         with _creation_lock:
             if self._whole_session is None:
@@ -227,7 +224,7 @@ class InferenceSession(ort.InferenceSession):
         choose_backend(self._backend, providers)
         options, _, _, kwargs = self._arguments
         self._arguments, self._whole_session = (options, providers, provider_options, kwargs), None
-        self._open(with_views=bool(self._prepared.views))
+        self._open(with_views=self._views is not None)
 
     _run_async = _on_whole_graph("run_async")
     _run_with_ort_values = _on_whole_graph("run_with_ort_values")

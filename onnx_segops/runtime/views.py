@@ -1,7 +1,9 @@
 """SplitByRef without copies: splits at the edge of the graph are taken out and done as numpy views."""
 
+import functools
+import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +15,10 @@ from onnx_segops.kernels.dispatch import run
 from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.analysis import CheckedNode
 from onnx_segops.schemas.facts import Fact
-from onnx_segops.schemas.graphs import Namer, import_opset, remove_where, subgraphs, walk_nodes
+from onnx_segops.schemas.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.schemas.types import UNKNOWN
+
+_MOST_REMEMBERED = 1024
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,25 @@ class Split:
     label: str
     source: str
     parts: dict[str, Fact]
-    positions: tuple[int, ...]
+    outputs: tuple[str, ...]
     attrs: dict[str, Any]
+    # Checking a call costs many times what slicing does, so the slices are kept, by row count.
+    _slices: dict[tuple[int, ...], list[tuple[str, slice]]] = field(default_factory=dict)
 
-    def apply(self, array: np.ndarray) -> dict[str, np.ndarray]:
-        views = run(SIGNATURES["SplitByRef"], [array], self.attrs, self.label)
-        return {name: views[position] for name, position in zip(self.parts, self.positions, strict=True)}
+    def apply(self, values: dict[str, Any]) -> None:
+        """Adds the parts to ``values``, which holds the source."""
+        array = values[self.source]
+        for name, rows in self._slices.get(array.shape[:1]) or self._plan(array):
+            values[name] = array[rows]
+
+    def _plan(self, array: np.ndarray) -> list[tuple[str, slice]]:
+        sizes = map(len, run(SIGNATURES["SplitByRef"], [array], self.attrs, self.label))
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        slices = [(name, slice(*rows)) for name, rows in zip(self.outputs, bounds, strict=True) if name]
+        if len(self._slices) >= _MOST_REMEMBERED:
+            self._slices.clear()
+        self._slices[array.shape[:1]] = slices
+        return slices
 
 
 @dataclass
@@ -43,21 +60,13 @@ class Views:
     def __bool__(self) -> bool:
         return bool(self.fed or self.returned)
 
-    def run(
-        self,
-        names: Sequence[str],
-        feeds: dict[str, Any],
-        run_graph: Callable[[list[str], dict[str, Any]], Any],
-    ) -> list[Any]:
-        views: dict[str, Any] = {}
-        for split in self.fed:
-            views |= split.apply(views[split.source] if split.source in views else feeds[split.source])
-        later = {name for split in self.returned for name in split.parts}
-        asked = list(dict.fromkeys(n for n in (*names, *self.always) if n not in views and n not in later))
-        values = views | dict(zip(asked, run_graph(asked, feeds | views), strict=True))
-        for split in self.returned:
-            values |= split.apply(values[split.source])
-        return [values[name] for name in names]
+    @functools.cached_property
+    def parts(self) -> dict[str, Fact]:
+        return {name: fact for split in (*self.fed, *self.returned) for name, fact in split.parts.items()}
+
+    def graph_outputs(self, names: Sequence[str]) -> list[str]:
+        """What to ask of the graph, to give these outputs."""
+        return list(dict.fromkeys(name for name in (*names, *self.always) if name not in self.parts))
 
 
 def find_views(graph: onnx.GraphProto, nodes: Sequence[CheckedNode]) -> Views:
@@ -77,7 +86,7 @@ def find_views(graph: onnx.GraphProto, nodes: Sequence[CheckedNode]) -> Views:
             views.fed.append(_split(node))
         else:
             others.append(node)
-    uses = _use_counts(graph) if others else Counter()
+    uses = use_counts(graph) if others else Counter()
     for node in reversed(others):
         if not any(uses[name] for name in node.proto.output if name):
             uses[node.proto.input[0]] -= 1
@@ -90,7 +99,7 @@ def take_out(model: onnx.ModelProto, views: Views) -> None:
     graph = model.graph
     fed = {name: fact for split in views.fed for name, fact in split.parts.items()}
     returned = {name for split in views.returned for name in split.parts}
-    gone = fed.keys() | returned
+    gone = views.parts
     remove_where(graph.node, lambda node: bool(node.output) and node.output[0] in gone)
     remove_where(graph.value_info, lambda value: value.name in gone)
     remove_where(graph.output, lambda value: value.name in gone)
@@ -108,14 +117,5 @@ def take_out(model: onnx.ModelProto, views: Views) -> None:
 
 
 def _split(node: CheckedNode) -> Split:
-    positions = tuple(position for position, name in enumerate(node.proto.output) if name)
-    parts = {node.proto.output[position]: node.outputs[position] for position in positions}
-    return Split(node.label, node.proto.input[0], parts, positions, node.attrs)
-
-
-def _use_counts(graph: onnx.GraphProto) -> Counter[str]:
-    uses: Counter[str] = Counter()
-    for node in walk_nodes(graph.node):
-        uses.update(node.input)
-        uses.update(value.name for body in subgraphs(node) for value in body.output)
-    return uses
+    parts = {name: fact for name, fact in zip(node.proto.output, node.outputs, strict=True) if name}
+    return Split(node.label, node.proto.input[0], parts, tuple(node.proto.output), node.attrs)

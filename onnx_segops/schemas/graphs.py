@@ -1,5 +1,6 @@
 """Small helpers over onnx's protobuf graphs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -56,6 +57,15 @@ def defined_names(graph: onnx.GraphProto) -> set[str]:
         *(tensor.values.name for tensor in graph.sparse_initializer),
         *(name for node in graph.node for name in node.output if name),
     }
+
+
+def use_counts(graph: onnx.GraphProto) -> Counter[str]:
+    """How often nodes and subgraphs read each name. The graph's own outputs do not count."""
+    uses: Counter[str] = Counter()
+    for node in walk_nodes(graph.node):
+        uses.update(node.input)
+        uses.update(value.name for body in subgraphs(node) for value in body.output)
+    return uses
 
 
 class Namer:

@@ -87,11 +87,11 @@ def _infer(signature: Signature, context: InferenceContext) -> None:
 
 
 def _input_fact(context: InferenceContext, position: int, spec: Input) -> Fact | None:
-    proto = context.get_input_type(position) if context.has_input(position) else None
-    if proto is None:
-        # onnx gives the same answer for an omitted input and for one of unknown type.
+    if not context.has_input(position):
+        # Older releases of onnx say the same of an input whose type is unknown.
         return None if spec.optional else Fact()
-    fact = Fact.of_type(proto)
+    proto = context.get_input_type(position)
+    fact = Fact() if proto is None else Fact.of_type(proto)
     if spec.type.is_data or fact.element_type not in spec.type.types:
         return fact
     constant = context.get_input_data(position)

@@ -5,13 +5,20 @@
 #include <cstdint>
 #include <exception>
 #include <new>
+#include <thread>
 
 #include "core/call.h"
 
 namespace segops::cpu {
 
+// Enough tasks to keep every core busy to the end. Only cuts that cannot change a result may depend on it.
+inline int64_t balancing_tasks() {
+  static const int64_t tasks = 16 * int64_t{greater(std::thread::hardware_concurrency(), 2u)};
+  return tasks;
+}
+
 // How many tasks to cut `bytes` of memory traffic into. Waking a thread costs about as much as one task.
-inline int64_t task_count(int64_t bytes, int64_t most = 256) {
+inline int64_t task_count(int64_t bytes, int64_t most = balancing_tasks()) {
   constexpr int64_t kTaskBytes = 128 << 10;
   return bytes < 4 * kTaskBytes ? 1 : greater<int64_t>(1, lesser(bytes / kTaskBytes, most));
 }

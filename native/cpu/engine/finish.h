@@ -32,4 +32,18 @@ struct Finisher {
   }
 };
 
+// Adds one block's results to a long segment's.
+template <class T, class Reducer>
+__attribute__((noinline)) void fold(Wide<T>* totals, const Acc<T>* block, int64_t columns, bool is_first) {
+  for (int64_t c = 0; c < columns; ++c) {
+    totals[c] = is_first ? block[c] : Reducer::template combine<Wide<T>>(totals[c], block[c]);
+  }
+}
+
+template <class T, class Reducer>
+__attribute__((noinline)) void finish_row(Finisher<T, Reducer> finisher, int64_t first, const Wide<T>* totals,
+                                          int64_t columns, int64_t count) {
+  for (int64_t c = 0; c < columns; ++c) finisher.finish(first + c, totals[c], count);
+}
+
 }  // namespace segops::cpu::SEGOPS_ISA

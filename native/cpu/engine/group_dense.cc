@@ -28,7 +28,10 @@ template <class M, class IdOf, class MemberOf>
 void counting_sort(int64_t begin, int64_t end, int64_t first, int64_t last, IdOf id_of, MemberOf member_of,
                    int64_t* ends, M* members) {
   std::fill(ends + first, ends + last, 0);
-  for (int64_t i = begin; i < end; ++i) ++ends[id_of(i)];
+  for (int64_t i = begin; i < end; ++i) {
+    prefetch<1>(address(members + i));
+    ++ends[id_of(i)];
+  }
   for (int64_t id = first, slot = begin; id < last; ++id) slot += std::exchange(ends[id], slot);
   for (int64_t i = begin; i < end; ++i) members[ends[id_of(i)]++] = static_cast<M>(member_of(i));
 }
@@ -54,9 +57,7 @@ const M* sort_members(Context& context, const I* ids, int64_t size, int64_t coun
   const int64_t buckets = ((count - 1) >> shift) + 1;
   const int64_t* starts = partition(
       context, size, buckets, [=](int64_t i) { return int64_t{ids[i]} >> shift; },
-      [=](int64_t i, int64_t slot) {
-        entries[slot] = {static_cast<M>(ids[i]), static_cast<M>(member_of(i))};
-      });
+      [=](int64_t i) { return Entry{static_cast<M>(ids[i]), static_cast<M>(member_of(i))}; }, entries);
   context.parallel(buckets, [=](int64_t b) {
     counting_sort(
         starts[b], starts[b + 1], b << shift, lesser((b + 1) << shift, count),

@@ -100,17 +100,15 @@ const Entry* sort_entries(Context& context, const Ids& ids, M* members) {
     }
     for (int64_t p = begin; p < end; ++p) members[p] = static_cast<M>(entries[p].member);
   };
-  const auto place = [entries, values = ids.values](int64_t i, int64_t slot) {
-    entries[slot] = {values[i], i};
-  };
+  const auto entry_of = [values = ids.values](int64_t i) { return Entry{values[i], i}; };
   if (ids.size < 1 << 15) {
-    for (int64_t i = 0; i < ids.size; ++i) place(i, i);
+    for (int64_t i = 0; i < ids.size; ++i) entries[i] = entry_of(i);
     finish(0, ids.size, true);
     return entries;
   }
   const uint8_t* buckets = classify(context, ids);
   const int64_t* starts =
-      partition(context, ids.size, 2 * kSplitters, [=](int64_t i) { return buckets[i]; }, place);
+      partition(context, ids.size, 2 * kSplitters, [=](int64_t i) { return buckets[i]; }, entry_of, entries);
   context.parallel(2 * kSplitters, [&](int64_t b) { finish(starts[b], starts[b + 1], b % 2 == 0); });
   return entries;
 }

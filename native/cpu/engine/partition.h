@@ -5,16 +5,17 @@
 #include <utility>
 
 #include "cpu/common/context.h"
+#include "cpu/simd.h"
 
 namespace segops::cpu::SEGOPS_ISA {
 
-inline constexpr int64_t kMostBuckets = 1024;
+inline constexpr int64_t kMostBuckets = 256;
 
-// Calls `place(i, slot)` for each i in [0, size), with slots ordered by `bucket_of(i)` and then by i.
+// Stores `entry_of(i)` for each i in [0, size) in `entries`, ordered by `bucket_of(i)` and then by i.
 // Returns the first slot of each bucket, and `size` after the last.
-template <class BucketOf, class Place>
-const int64_t* partition(Context& context, int64_t size, int64_t buckets, BucketOf bucket_of, Place place) {
-  const int64_t parts = task_count(size * 4, 32);
+template <class Entry, class BucketOf, class EntryOf>
+const int64_t* partition(Context& context, int64_t size, int64_t buckets, BucketOf bucket_of, EntryOf entry_of, Entry* entries) {
+  const int64_t parts = task_count(size * 4, lesser<int64_t>(balancing_tasks() / 2, 32));
   int64_t* table = context.scratch<int64_t>(parts * buckets);
   context.parallel(parts, [=](int64_t part) {
     // Two sets of counters, so that a run of equal buckets is not one chain of dependent stores.
@@ -36,7 +37,9 @@ const int64_t* partition(Context& context, int64_t size, int64_t buckets, Bucket
     int64_t next[kMostBuckets];
     std::copy_n(table + part * buckets, buckets, next);
     for (int64_t i = part_start(size, parts, part), end = part_start(size, parts, part + 1); i < end; ++i) {
-      place(i, next[bucket_of(i)]++);
+      Entry* slot = entries + next[bucket_of(i)]++;
+      prefetch<1>(address(slot) + 2 * kLineBytes);  // These are too many streams for the processor to follow.
+      *slot = entry_of(i);
     }
   });
   return starts;

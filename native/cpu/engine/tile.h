@@ -1,17 +1,20 @@
-// The inner loops of the reduction: a tile of columns is accumulated in registers over a segment's rows.
+// The inner loops of the reduction: a tile of columns is accumulated over each segment's rows.
 #pragma once
+
+#include <algorithm>
 
 #include "cpu/engine/finish.h"
 #include "cpu/engine/reduce.h"
 #include "cpu/simd.h"
+#include "cpu/writer.h"
 
 namespace segops::cpu::SEGOPS_ISA {
 
-inline constexpr int kMostVectors = 8;
+inline constexpr int64_t kTileColumns = 1024;
 
-// The three ways to hold a tile. Each has kCount registers of kStride columns.
+// The ways to hold a tile, each as up to kCount values of kStride columns.
 
-// Whole vectors. Those past the end of the row step back to overlap, and repeat the same results.
+// Whole vectors, in registers. Those past the end of the row step back to overlap, and repeat results.
 template <class T, int kVectors>
 struct Whole {
   using V = Vec<T>;
@@ -19,6 +22,11 @@ struct Whole {
   static SEGOPS_INLINE V get(const T* from, const T*) { return load(from); }
   static SEGOPS_INLINE void put(T* to, V values, int64_t) { store(to, values); }
 };
+
+// As many vectors as the row needs, in the cache. Wide rows are still read front to back, which memory
+// serves much faster than a pass per set of registers.
+template <class T>
+using Buffered = Whole<T, kTileColumns / kLanes<T>>;
 
 // A row narrower than a vector. The spare lanes compute on what follows it, and are dropped.
 template <class T>
@@ -42,188 +50,204 @@ enum class Weighting { kNone, kPerVector, kPerLane };
 
 template <class T, class Reducer>
 struct Job {
+  Finisher<T, Reducer> finisher;
+  Selection selection;
   const T *data, *data_end;
   int64_t width;
-  Selection selection;
-  const T *weights, *weights_end;
-  int64_t weight_stride;
-  const int64_t* weight_of_column;  // Null if each entry has one weight.
-  Finisher<T, Reducer> finisher;
   int64_t piece_rows;
+  bool streaming = false;  // Only if rows are whole cache lines.
+  const T *weights = nullptr, *weights_end = nullptr;
+  int64_t weight_stride = 0;
+  const int64_t* weight_of_column = nullptr;  // Null if each entry has one weight.
 };
 
-// Segments [first, last) of `offsets`. With `partial`, they are one piece, and the result goes there.
+// Columns [column, end_column) of segments [first, last) of `offsets`. With `partial`, the segments are
+// one piece of a long one, and the result goes there.
 template <class T>
 struct Span {
   const int64_t* offsets;
   int64_t first, last;
+  int64_t column, end_column;
   Wide<T>* partial;
 };
 
 template <class T, class Reducer, class Layout, Weighting kWeighting>
 class Tile {
  public:
-  // Covers the columns from `column`, but none from `end_column` on.
-  static void run(const Job<T, Reducer>& job, const Span<T>& span, int64_t column, int64_t end_column) {
-    const Tile tile(job, column, end_column);
-    for (int64_t segment = span.first; segment < span.last; ++segment) tile.reduce(span, segment);
+  static void run(const Job<T, Reducer>& job, const Span<T>& span) {
+    const Tile tile(job, span);
+    for (int64_t segment = span.first; segment < span.last; ++segment) tile.reduce(segment);
   }
 
  private:
   using V = typename Layout::V;
   static constexpr int kCount = Layout::kCount, kStride = Layout::kStride;
-  static constexpr int kBytes = kCount * kStride * sizeof(T);
-  // Rows ahead to prefetch: enough to keep some 64 cache lines in flight.
-  static constexpr int kAhead = kBytes > 128 ? 16 : 32;
+  static constexpr bool kInRegisters = kCount <= 8;
 
-  SEGOPS_INLINE Tile(const Job<T, Reducer>& job, int64_t column, int64_t end_column)
-      : job_(job), column_(greater<int64_t>(0, lesser(column, end_column - kStride))) {
-    SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
-      // A tile is chosen only if its first half is needed.
-      at_[k] =
-          k <= (kCount - 1) / 2 ? k * kStride : lesser<int64_t>(k * kStride, end_column - kStride - column_);
-      weight_at_[k] =
-          kWeighting != Weighting::kNone && job.weight_of_column ? job.weight_of_column[column_ + at_[k]] : 0;
+  SEGOPS_INLINE Tile(const Job<T, Reducer>& job, const Span<T>& span)
+      : job_(job),
+        span_(span),
+        last_at_(greater<int64_t>(span.end_column - span.column - kStride, 0)),
+        vectors_(static_cast<int>(ceil_div<int64_t>(last_at_, kStride)) + 1),
+        // Enough rows to keep several dozen cache lines in flight.
+        ahead_(std::clamp<int64_t>(4096 / (vectors_ * kStride * sizeof(T)), 2, 32)) {
+    if constexpr (kWeighting == Weighting::kPerVector) {
+      each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
+        weight_at_[k] = job.weight_of_column ? job.weight_of_column[span.column + at] : 0;
+      });
     }
   }
 
-  SEGOPS_INLINE void reduce(const Span<T>& span, int64_t segment) const {
-    const Finisher<T, Reducer>& finisher = job_.finisher;
-    const int64_t begin = span.offsets[segment], end = span.offsets[segment + 1], count = end - begin;
+  // Calls `f(k, column within the tile)` for each value.
+  template <class F>
+  SEGOPS_INLINE void each(F&& f) const {
+    if constexpr (kInRegisters) {
+      // A layout is chosen only if more than half of it is needed.
+      SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
+        f(k, k <= (kCount - 1) / 2 ? k * kStride : lesser<int64_t>(k * kStride, last_at_));
+      }
+    } else {
+      for (int k = 0; k < vectors_ - 1; ++k) f(k, int64_t{k} * kStride);
+      f(vectors_ - 1, last_at_);
+    }
+  }
+
+  SEGOPS_INLINE void reduce(int64_t segment) const {
+    const int64_t begin = span_.offsets[segment], end = span_.offsets[segment + 1], count = end - begin;
     if (count > job_.piece_rows) return;
-    const int64_t first = segment * job_.width + column_;
-    const bool is_long = count > kBlockRows || span.partial;
+    const int64_t first = segment * job_.width + span_.column;
+    const bool is_long = count > kBlockRows || span_.partial;
     Wide<T> totals[kCount * kStride];
     V sums[kCount];
     for (int64_t block = begin;; block += kBlockRows) {
-      SEGOPS_UNROLL for (V& sum : sums) sum = splat<V>(Reducer::template start<Acc<T>>());
+      each([&](int k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
       accumulate(sums, block, lesser(block + kBlockRows, end));
-      if (__builtin_expect(!is_long, 1)) break;
+      if (__builtin_expect(!is_long, 1)) return finish_short(sums, first, count);
       Acc<T> lanes[kCount * kStride];
-      SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) write(lanes + k * kStride, sums[k]);
-      fold(totals, lanes, block == begin);
-      if (block + kBlockRows >= end) return finish_long(span, first, totals, count);
+      each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA { write(lanes + at, sums[k]); });
+      const int64_t columns = span_.end_column - span_.column;
+      fold<T, Reducer>(totals, lanes, columns, block == begin);
+      if (block + kBlockRows < end) continue;
+      if (span_.partial) return void(std::memcpy(span_.partial + span_.column, totals, columns * sizeof(*totals)));
+      return finish_row(job_.finisher, first, totals, columns, count);
     }
+  }
 
+  SEGOPS_INLINE void finish_short(V (&sums)[kCount], int64_t first, int64_t count) const {
+    const Finisher<T, Reducer>& finisher = job_.finisher;
     if (finisher.initial && (finisher.include_initial || count == 0)) {
       const T* initial_end = finisher.initial + job_.selection.runs.count * job_.width;
-      SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
-        const V start = Layout::get(finisher.initial + first + at_[k], initial_end);
+      each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
+        const V start = Layout::get(finisher.initial + first + at, initial_end);
         sums[k] = count ? Reducer::combine(start, sums[k]) : start;
-      }
+      });
     } else if (count == 0) {
-      SEGOPS_UNROLL for (V& sum : sums) sum = splat<V>(finisher.empty_value);
+      each([&](int k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(finisher.empty_value); });
     }
     if constexpr (std::is_same_v<Reducer, Sum> && std::is_floating_point_v<Acc<T>>) {
-      if (finisher.is_mean && count) {
-        SEGOPS_UNROLL for (V& sum : sums) sum /= static_cast<Acc<T>>(count + finisher.include_initial);
-      }
+      const auto divisor = static_cast<Acc<T>>(count + finisher.include_initial);
+      if (finisher.is_mean && count) each([&](int k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] /= divisor; });
     }
-    SEGOPS_UNROLL for (int k = 0; k < kCount; ++k)
-        Layout::put(finisher.output + first + at_[k], sums[k], job_.width);
+    T* const output = finisher.output + first;
+    if constexpr (std::is_same_v<T, Acc<T>> && kCount * sizeof(V) >= kLineBytes) {
+      if (job_.streaming) return each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
+          if (at == k * kStride) stream(output + at, bit_cast<Floats>(sums[k]));
+        });
+    }
+    each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA { Layout::put(output + at, sums[k], job_.width); });
   }
 
   SEGOPS_INLINE void accumulate(V (&sums)[kCount], int64_t begin, int64_t end) const {
-    const Indices rows = job_.selection.rows;
-    const T* const data = job_.data + column_;
-    const int64_t width = job_.width;
+    const Indices rows = job_.selection.rows, entries = job_.selection.entries;
+    const T* const data = job_.data + span_.column;
+    const int64_t width = job_.width, last = job_.selection.runs.end() - 1;
     if constexpr (kWeighting == Weighting::kNone) {
       if (!rows.data) return accumulate_adjacent(sums, data + begin * width, end - begin);
     }
-    const int64_t last = job_.selection.runs.end() - 1;
     for (int64_t p = begin; p < end; ++p) {
-      const int64_t ahead = lesser(p + kAhead, last);
-      prefetch<kBytes>(address(data + rows[ahead] * width));
+      const int64_t ahead = lesser(p + ahead_, last);
+      prefetch_row(address(data + rows[ahead] * width));
       const T* row = data + rows[p] * width;
       if constexpr (kWeighting == Weighting::kNone) {
         add_row(sums, row);
       } else {
-        const Indices entries = job_.selection.entries;
-        if (entries.data)
-          prefetch<1>(address(job_.weights + entries[ahead] * job_.weight_stride + weight_at_[0]));
+        if (entries.data) prefetch<1>(address(job_.weights + entries[ahead] * job_.weight_stride));
         add_weighted_row(sums, row, job_.weights + entries[p] * job_.weight_stride);
       }
     }
   }
 
+  SEGOPS_INLINE void prefetch_row(uintptr_t row) const {
+    if constexpr (kCount == 1) return prefetch<kStride * sizeof(T)>(row);
+    const uintptr_t last_byte = row + (last_at_ + kStride) * sizeof(T) - 1;
+    if constexpr (kInRegisters) {
+      SEGOPS_UNROLL for (size_t offset = 0; offset < kCount * kStride * sizeof(T); offset += kLineBytes) {
+        prefetch<1>(2 * offset > kCount * kStride * sizeof(T) ? lesser(row + offset, last_byte) : row + offset);
+      }
+    } else {
+      for (; row < last_byte; row += kLineBytes) prefetch<1>(row);
+    }
+    prefetch<1>(last_byte);
+  }
+
+  // The processor's own prefetching is best here.
   SEGOPS_INLINE void accumulate_adjacent(V (&sums)[kCount], const T* row, int64_t count) const {
     if constexpr (kStride == 1) {
       // One column: the vector runs along the rows.
       const Vec<T> start = splat<Vec<T>>(Reducer::template start<Acc<T>>());
       Vec<T> lanes = start;
-      for (; count > kLanes<T>; count -= kLanes<T>, row += kLanes<T>)
-        lanes = Reducer::combine(lanes, load(row));
+      for (; count > kLanes<T>; count -= kLanes<T>, row += kLanes<T>) lanes = Reducer::combine(lanes, load(row));
       if (count == 0) return;
       const auto is_inside = lane_numbers<T>() < static_cast<LaneInt<T>>(count);
       lanes = Reducer::combine(lanes, is_inside ? load_within(row, job_.data_end) : start);
       sums[0] = across_lanes<Reducer, T>(lanes)[0];
     } else {
-      const int64_t width = job_.width, ahead = greater<int64_t>(kAhead * width * sizeof(T), 2048);
-      for (; count > 0; --count, row += width) {
-        prefetch<kBytes>(address(row) + ahead);
-        add_row(sums, row);
+      // Rows go in pairs, which halves the chain of dependent additions and the traffic to a buffer.
+      const int64_t width = job_.width;
+      for (; count > 1; count -= 2, row += 2 * width) {
+        each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
+          const V pair = Reducer::combine(get(row + at), get(row + width + at));
+          sums[k] = Reducer::combine(sums[k], pair);
+        });
       }
+      if (count) add_row(sums, row);
     }
   }
 
+  SEGOPS_INLINE V get(const T* from) const { return Layout::get(from, job_.data_end); }
+
   SEGOPS_INLINE void add_row(V (&sums)[kCount], const T* row) const {
-    SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
-      sums[k] = Reducer::combine(sums[k], Layout::get(row + at_[k], job_.data_end));
-    }
+    each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA { sums[k] = Reducer::combine(sums[k], get(row + at)); });
   }
 
   SEGOPS_INLINE void add_weighted_row(V (&sums)[kCount], const T* row, const T* weights) const {
-    SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
-      const V values = Layout::get(row + at_[k], job_.data_end), factors = factors_of(weights, k);
+    each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
+      const V values = get(row + at), factors = factors_of(weights, k, span_.column + at);
       sums[k] = std::is_same_v<Reducer, Sum> ? multiply_add(values, factors, sums[k])
                                              : Reducer::combine(sums[k], values * factors);
-    }
+    });
   }
 
-  SEGOPS_INLINE V factors_of(const T* weights, int k) const {
+  SEGOPS_INLINE V factors_of(const T* weights, [[maybe_unused]] int k, [[maybe_unused]] int64_t column) const {
     if constexpr (kWeighting == Weighting::kPerVector) {
       return splat<V>(load_one(weights + weight_at_[k]));
     } else {
-      if (job_.weight_stride == job_.width) return Layout::get(weights + column_, job_.weights_end);
+      if (job_.weight_stride == job_.width) return Layout::get(weights + column, job_.weights_end);
       V factors{};
       SEGOPS_UNROLL for (int lane = 0; lane < kStride; ++lane) {
-        factors[lane] = load_one(weights + job_.weight_of_column[lesser(column_ + lane, job_.width - 1)]);
+        factors[lane] = load_one(weights + job_.weight_of_column[lesser(column + lane, job_.width - 1)]);
       }
       return factors;
     }
   }
 
-  static __attribute__((noinline)) void fold(Wide<T>* totals, const Acc<T>* lanes, bool is_first) {
-    for (int i = 0; i < kCount * kStride; ++i) {
-      totals[i] = is_first ? lanes[i] : Reducer::template combine<Wide<T>>(totals[i], lanes[i]);
-    }
-  }
-
-  SEGOPS_INLINE void finish_long(const Span<T>& span, int64_t first, const Wide<T>* totals,
-                                 int64_t count) const {
-    int64_t at[kCount];
-    SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) at[k] = at_[k];
-    finish_columns(job_.finisher, span.partial ? span.partial + column_ : nullptr, first, at,
-                   lesser<int64_t>(kStride, job_.width), totals, count);
-  }
-
-  static __attribute__((noinline)) void finish_columns(Finisher<T, Reducer> finisher, Wide<T>* partial,
-                                                       int64_t first, const int64_t* at, int64_t lanes,
-                                                       const Wide<T>* totals, int64_t count) {
-    for (int k = 0; k < kCount; ++k) {
-      for (int64_t lane = 0; lane < lanes; ++lane) {
-        if (partial) {
-          partial[at[k] + lane] = totals[k * kStride + lane];
-        } else {
-          finisher.finish(first + at[k] + lane, totals[k * kStride + lane], count);
-        }
-      }
-    }
-  }
-
-  const Job<T, Reducer> job_;  // A copy, which stores to the output cannot be taken to change.
-  int64_t column_;
-  int64_t at_[kCount], weight_at_[kCount];
+  // Copies, which stores to the output cannot be taken to change.
+  const Job<T, Reducer> job_;
+  const Span<T> span_;
+  int64_t last_at_;
+  int vectors_;
+  int64_t ahead_;
+  int64_t weight_at_[kWeighting == Weighting::kPerVector ? kCount : 1];
 };
 
 }  // namespace segops::cpu::SEGOPS_ISA

@@ -47,7 +47,7 @@ void for_each_patch(Context& context, const Geometry& g, int64_t element_bytes, 
   const int64_t rows = output_rows(g), pixel = g.inner * element_bytes;
   const int64_t strips = ceil_div(g.width.out, greater<int64_t>(1, kPatchElements / g.inner));
   const int64_t tasks =
-      task_count((rows * g.width.out + g.outer * g.depth.in * g.height.in * g.width.in) * pixel, 64);
+      task_count((rows * g.width.out + g.outer * g.depth.in * g.height.in * g.width.in) * pixel);
   const int64_t bands = lesser(rows, ceil_div(tasks, strips));
   const auto task = [&](int64_t i) {
     const int64_t band = i / strips, strip = i % strips;
