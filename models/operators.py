@@ -180,5 +180,5 @@ def scatter_softmax(
     num_segments: bool = False,
     **attrs: Any,
 ) -> onnx.ModelProto:
-    shapes = [["T", *row_shape], ["T"], _scalar(num_segments)]
+    shapes: list[Axes | None] = [["T", *row_shape], ["T"], _scalar(num_segments)]
     return _one_node("ScatterSoftmax", shapes, attrs, dtype, index_dtype)

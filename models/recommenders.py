@@ -29,8 +29,8 @@ def sparse_embedding_update(
 ) -> onnx.ModelProto:
     """One step of SGD on an embedding table: merge the sparse gradient, apply it, split the table.
 
-    Takes ``rows`` [T] and ``gradients`` [T, width]. Gives ``shard_0``, ``shard_1``, and so on, as views of one
-    buffer. ``fetch`` gives the merged rows and gradients.
+    Takes ``rows`` [T] and ``gradients`` [T, width]. Gives ``shard_0``, ``shard_1``, and so on, as views
+    of one buffer. ``fetch`` gives the merged rows and gradients.
     """
     b = Builder("sparse_embedding_update", seed)
     sparse = b.input("rows", np.int64, ["T"]), b.input("gradients", np.float32, ["T", width])

@@ -174,10 +174,11 @@ class InferenceSession(ort.InferenceSession):
         for split in views.fed:
             split.apply(values)
         asked = self._usually_asked if names is self._output_names else views.graph_outputs(names)
-        values.update(zip(asked, self._run_graph(asked, values, options), strict=True))
+        for position, value in enumerate(self._run_graph(asked, values, options)):
+            values[asked[position]] = value
         for split in views.returned:
             split.apply(values)
-        return [values[name] for name in names]
+        return list(map(values.__getitem__, names))
 
     def _whole(self) -> InferenceSession:
         """This session, or if splits were taken out of its graph, a twin that has them, made on first use."""

@@ -34,12 +34,15 @@ const int64_t* partition(Context& context, int64_t size, int64_t buckets, Bucket
   }
 
   context.parallel(parts, [=](int64_t part) {
-    int64_t next[kMostBuckets];
-    std::copy_n(table + part * buckets, buckets, next);
+    Entry* next[kMostBuckets];
+    for (int64_t b = 0; b < buckets; ++b) next[b] = entries + table[part * buckets + b];
+    // Copies, which the stores cannot be taken to change.
+    const BucketOf bucket = bucket_of;
+    const EntryOf entry = entry_of;
     for (int64_t i = part_start(size, parts, part), end = part_start(size, parts, part + 1); i < end; ++i) {
-      Entry* slot = entries + next[bucket_of(i)]++;
+      Entry* slot = next[bucket(i)]++;
       prefetch<1>(address(slot) + 2 * kLineBytes);  // These are too many streams for the processor to follow.
-      *slot = entry_of(i);
+      *slot = entry(i);
     }
   });
   return starts;

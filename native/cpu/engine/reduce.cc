@@ -24,6 +24,9 @@ TileFunction<T, Reducer> choose_layout(int64_t width) {
     if (width <= 4 * kLanes<T>) return Tile<T, Reducer, Whole<T, 4>, kWeighting>::run;
     if (width <= 8 * kLanes<T>) return Tile<T, Reducer, Whole<T, 8>, kWeighting>::run;
   }
+  if constexpr (std::is_same_v<Acc<T>, float> && kIsPlain && kIsSum) {
+    if (width <= 16 * kLanes<T>) return Tile<T, Reducer, Whole<T, 16>, kWeighting>::run;
+  }
   return Tile<T, Reducer, Buffered<T>, kWeighting>::run;
 }
 
@@ -52,7 +55,7 @@ TileFunction<T, Reducer> choose_tile(Context& context, const ReducePlan& plan, J
 }
 
 template <class T, class Reducer>
-void reduce_as(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
+bool reduce_as(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
   const Runs& runs = selection.runs;
   const int64_t width = plan.data.width(), row_bytes = width * sizeof(T);
   const Schedule schedule(runs, width, sizeof(T), kTileColumns);
@@ -63,14 +66,19 @@ void reduce_as(Context& context, const ReducePlan& plan, const Selection& select
 
   const int64_t pieces = schedule.piece_count();
   Wide<T>* partials = context.scratch<Wide<T>>(pieces * width);
+  std::atomic<bool> is_valid = true;
   schedule.run(context, pieces + schedule.batches, [&](int64_t unit, const Schedule::Slice& slice) {
-    if (unit < pieces) {
-      return run_tile(job, {schedule.pieces[unit].bounds, 0, 1, slice.begin, slice.end, partials + unit * width});
-    }
-    const int64_t first = schedule.first_segment(unit - pieces), last = schedule.first_segment(unit - pieces + 1);
-    run_tile(job, {runs.offsets, first, last, slice.begin, slice.end, nullptr});
+    const auto run_span = [&](const int64_t* offsets, int64_t first, int64_t last, Wide<T>* partial) {
+      if (selection.rows_are_checked || all_below(selection.rows, offsets[first], offsets[last], plan.data.rows())) {
+        return run_tile(job, {offsets, first, last, slice.begin, slice.end, partial});
+      }
+      is_valid = false;
+    };
+    if (unit < pieces) return run_span(schedule.pieces[unit].bounds, 0, 1, partials + unit * width);
+    run_span(runs.offsets, schedule.first_segment(unit - pieces), schedule.first_segment(unit - pieces + 1), nullptr);
     if (job.streaming) finish_streaming();
   });
+  if (!is_valid) return false;
 
   for (const Schedule::LongSegment& whole : schedule.long_segments) {
     Wide<T>* totals = partials + whole.first_piece * width;
@@ -79,15 +87,18 @@ void reduce_as(Context& context, const ReducePlan& plan, const Selection& select
     }
     finish_row(job.finisher, whole.segment * width, totals, width, runs.length(whole.segment));
   }
+  return true;
 }
 
 }  // namespace
 
-void reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
-  if (selection.runs.count == 0 || plan.data.width() == 0) return;
+bool reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
+  if (selection.runs.count == 0 || plan.data.width() == 0) return selection.rows_are_checked;
+  bool is_done = false;
   with_reducer(plan.data.type, plan.reduction, [&](auto element, auto reducer) {
-    reduce_as<decltype(element), decltype(reducer)>(context, plan, selection, output);
+    is_done = reduce_as<decltype(element), decltype(reducer)>(context, plan, selection, output);
   });
+  return is_done;
 }
 
 }  // namespace segops::cpu::SEGOPS_ISA

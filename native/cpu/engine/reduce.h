@@ -12,10 +12,12 @@ struct Selection {
   Runs runs;
   Indices rows;
   Indices entries;
+  bool rows_are_checked = true;
 };
 
-// Writes a row per run.
-void reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output);
+// Writes a row per run. Unchecked rows are checked by the task that reads them, which saves a serial
+// pass. Unless they all prove to be in range, it returns false with the output unfinished.
+bool reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output);
 
 // Checks the index, allocates output 0, and reduces into it. Without `source`, entry i reads row i.
 void scatter(Context& context, const ScatterPlan& plan, const Ids* source = nullptr);

@@ -91,7 +91,8 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
   }
   if (!rows.weights.tensor) {
     const Groups groups = group_dense(context, ids, count, source);
-    return reduce(context, rows, {groups.runs, groups.members, {}}, output);
+    reduce(context, rows, {groups.runs, groups.members, {}}, output);
+    return;
   }
   const Groups groups = group_dense(context, ids, count);
   reduce(context, rows, {groups.runs, reorder(context, *source, groups.members), groups.members}, output);

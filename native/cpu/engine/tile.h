@@ -14,7 +14,8 @@ inline constexpr int64_t kTileColumns = 1024;
 
 // The ways to hold a tile, each as up to kCount values of kStride columns.
 
-// Whole vectors, in registers. Those past the end of the row step back to overlap, and repeat results.
+// Whole vectors, in registers, for a row that fills more than half of them. The front half counts from
+// the row's start and the back half from its end; where they overlap, they repeat the same results.
 template <class T, int kVectors>
 struct Whole {
   using V = Vec<T>;
@@ -82,17 +83,18 @@ class Tile {
  private:
   using V = typename Layout::V;
   static constexpr int kCount = Layout::kCount, kStride = Layout::kStride;
-  static constexpr bool kInRegisters = kCount <= 8;
+  static constexpr bool kInRegisters = kCount * kStride < kTileColumns;
+  static constexpr int kFront = (kCount + 1) / 2;
 
   SEGOPS_INLINE Tile(const Job<T, Reducer>& job, const Span<T>& span)
       : job_(job),
         span_(span),
         last_at_(greater<int64_t>(span.end_column - span.column - kStride, 0)),
-        vectors_(static_cast<int>(ceil_div<int64_t>(last_at_, kStride)) + 1),
+        vectors_(ceil_div<int64_t>(last_at_, kStride) + 1),
         // Enough rows to keep several dozen cache lines in flight.
         ahead_(std::clamp<int64_t>(4096 / (vectors_ * kStride * sizeof(T)), 2, 32)) {
     if constexpr (kWeighting == Weighting::kPerVector) {
-      each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
+      each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
         weight_at_[k] = job.weight_of_column ? job.weight_of_column[span.column + at] : 0;
       });
     }
@@ -102,12 +104,16 @@ class Tile {
   template <class F>
   SEGOPS_INLINE void each(F&& f) const {
     if constexpr (kInRegisters) {
-      // A layout is chosen only if more than half of it is needed.
       SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
-        f(k, k <= (kCount - 1) / 2 ? k * kStride : lesser<int64_t>(k * kStride, last_at_));
+        f(k, k < kFront ? k * kStride : last_at_ - (kCount - 1 - k) * kStride);
       }
     } else {
-      for (int k = 0; k < vectors_ - 1; ++k) f(k, int64_t{k} * kStride);
+      int64_t k = 0;
+      for (; k + 2 < vectors_; k += 2) {
+        f(k, k * kStride);
+        f(k + 1, (k + 1) * kStride);
+      }
+      if (k + 1 < vectors_) f(k, k * kStride);
       f(vectors_ - 1, last_at_);
     }
   }
@@ -120,11 +126,11 @@ class Tile {
     Wide<T> totals[kCount * kStride];
     V sums[kCount];
     for (int64_t block = begin;; block += kBlockRows) {
-      each([&](int k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
+      each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
       accumulate(sums, block, lesser(block + kBlockRows, end));
       if (__builtin_expect(!is_long, 1)) return finish_short(sums, first, count);
       Acc<T> lanes[kCount * kStride];
-      each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA { write(lanes + at, sums[k]); });
+      each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { write(lanes + at, sums[k]); });
       const int64_t columns = span_.end_column - span_.column;
       fold<T, Reducer>(totals, lanes, columns, block == begin);
       if (block + kBlockRows < end) continue;
@@ -137,60 +143,57 @@ class Tile {
     const Finisher<T, Reducer>& finisher = job_.finisher;
     if (finisher.initial && (finisher.include_initial || count == 0)) {
       const T* initial_end = finisher.initial + job_.selection.runs.count * job_.width;
-      each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
+      each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
         const V start = Layout::get(finisher.initial + first + at, initial_end);
         sums[k] = count ? Reducer::combine(start, sums[k]) : start;
       });
     } else if (count == 0) {
-      each([&](int k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(finisher.empty_value); });
+      each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(finisher.empty_value); });
     }
     if constexpr (std::is_same_v<Reducer, Sum> && std::is_floating_point_v<Acc<T>>) {
       const auto divisor = static_cast<Acc<T>>(count + finisher.include_initial);
-      if (finisher.is_mean && count) each([&](int k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] /= divisor; });
+      if (finisher.is_mean && count) each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] /= divisor; });
     }
     T* const output = finisher.output + first;
     if constexpr (std::is_same_v<T, Acc<T>> && kCount * sizeof(V) >= kLineBytes) {
-      if (job_.streaming) return each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
-          if (at == k * kStride) stream(output + at, bit_cast<Floats>(sums[k]));
+      if (job_.streaming) return each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
+          if (at >= (kInRegisters ? lesser<int64_t>(k, kFront) : k) * kStride) stream(output + at, bit_cast<Floats>(sums[k]));
         });
     }
-    each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA { Layout::put(output + at, sums[k], job_.width); });
+    each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { Layout::put(output + at, sums[k], job_.width); });
   }
 
+  // Memory drops prefetches when it is busy, and then the loads that the processor can see ahead must
+  // overlap by themselves. So every instruction saved in this loop counts.
   SEGOPS_INLINE void accumulate(V (&sums)[kCount], int64_t begin, int64_t end) const {
-    const Indices rows = job_.selection.rows, entries = job_.selection.entries;
     const T* const data = job_.data + span_.column;
-    const int64_t width = job_.width, last = job_.selection.runs.end() - 1;
+    const int64_t width = job_.width;
     if constexpr (kWeighting == Weighting::kNone) {
-      if (!rows.data) return accumulate_adjacent(sums, data + begin * width, end - begin);
+      if (!job_.selection.rows.data) return accumulate_adjacent(sums, data + begin * width, end - begin);
     }
-    for (int64_t p = begin; p < end; ++p) {
-      const int64_t ahead = lesser(p + ahead_, last);
-      prefetch_row(address(data + rows[ahead] * width));
-      const T* row = data + rows[p] * width;
-      if constexpr (kWeighting == Weighting::kNone) {
-        add_row(sums, row);
-      } else {
-        if (entries.data) prefetch<1>(address(job_.weights + entries[ahead] * job_.weight_stride));
-        add_weighted_row(sums, row, job_.weights + entries[p] * job_.weight_stride);
+    const Indices entries = job_.selection.entries;
+    const int64_t ahead = lesser(ahead_, job_.selection.runs.end() - end);
+    with_pointer(job_.selection.rows, [&](const auto* rows) SEGOPS_INLINE_LAMBDA {
+      for (int64_t p = begin; p < end; ++p) {
+        // That row may not have been checked yet.
+        const uintptr_t coming = address(data) + static_cast<uintptr_t>(rows[p + ahead]) * (width * sizeof(T));
+        const T *row = data + rows[p] * width, *weights = nullptr;
+        if constexpr (kWeighting != Weighting::kNone) {
+          if (entries.data) prefetch<1>(address(job_.weights + entries[p + ahead] * job_.weight_stride));
+          weights = job_.weights + entries[p] * job_.weight_stride;
+        }
+        each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
+          if (starts_line(k)) prefetch<1>(coming + at * sizeof(T));
+          sums[k] = add(sums[k], get(row + at), weights, k, at);
+        });
+        if constexpr (kStride > 1) prefetch<1>(coming + (last_at_ + kStride) * sizeof(T) - 1);
       }
-    }
+    });
   }
 
-  SEGOPS_INLINE void prefetch_row(uintptr_t row) const {
-    if constexpr (kCount == 1) return prefetch<kStride * sizeof(T)>(row);
-    const uintptr_t last_byte = row + (last_at_ + kStride) * sizeof(T) - 1;
-    if constexpr (kInRegisters) {
-      SEGOPS_UNROLL for (size_t offset = 0; offset < kCount * kStride * sizeof(T); offset += kLineBytes) {
-        prefetch<1>(2 * offset > kCount * kStride * sizeof(T) ? lesser(row + offset, last_byte) : row + offset);
-      }
-    } else {
-      for (; row < last_byte; row += kLineBytes) prefetch<1>(row);
-    }
-    prefetch<1>(last_byte);
-  }
+  // Whether value k is a cache line's length after the last such value.
+  static SEGOPS_INLINE bool starts_line(int64_t k) { return k % greater<int>(1, kLineBytes / (kStride * sizeof(T))) == 0; }
 
-  // The processor's own prefetching is best here.
   SEGOPS_INLINE void accumulate_adjacent(V (&sums)[kCount], const T* row, int64_t count) const {
     if constexpr (kStride == 1) {
       // One column: the vector runs along the rows.
@@ -202,33 +205,28 @@ class Tile {
       lanes = Reducer::combine(lanes, is_inside ? load_within(row, job_.data_end) : start);
       sums[0] = across_lanes<Reducer, T>(lanes)[0];
     } else {
-      // Rows go in pairs, which halves the chain of dependent additions and the traffic to a buffer.
-      const int64_t width = job_.width;
-      for (; count > 1; count -= 2, row += 2 * width) {
-        each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
-          const V pair = Reducer::combine(get(row + at), get(row + width + at));
-          sums[k] = Reducer::combine(sums[k], pair);
+      for (const int64_t width = job_.width; count > 0; --count, row += width) {
+        each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
+          if (starts_line(k)) prefetch<1>(address(row + at) + 1024);
+          sums[k] = Reducer::combine(sums[k], get(row + at));
         });
       }
-      if (count) add_row(sums, row);
     }
   }
 
   SEGOPS_INLINE V get(const T* from) const { return Layout::get(from, job_.data_end); }
 
-  SEGOPS_INLINE void add_row(V (&sums)[kCount], const T* row) const {
-    each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA { sums[k] = Reducer::combine(sums[k], get(row + at)); });
+  SEGOPS_INLINE V add(V sum, V values, [[maybe_unused]] const T* weights, [[maybe_unused]] int64_t k,
+                      [[maybe_unused]] int64_t at) const {
+    if constexpr (kWeighting == Weighting::kNone) {
+      return Reducer::combine(sum, values);
+    } else {
+      const V factors = factors_of(weights, k, span_.column + at);
+      return std::is_same_v<Reducer, Sum> ? multiply_add(values, factors, sum) : Reducer::combine(sum, values * factors);
+    }
   }
 
-  SEGOPS_INLINE void add_weighted_row(V (&sums)[kCount], const T* row, const T* weights) const {
-    each([&](int k, int64_t at) SEGOPS_INLINE_LAMBDA {
-      const V values = get(row + at), factors = factors_of(weights, k, span_.column + at);
-      sums[k] = std::is_same_v<Reducer, Sum> ? multiply_add(values, factors, sums[k])
-                                             : Reducer::combine(sums[k], values * factors);
-    });
-  }
-
-  SEGOPS_INLINE V factors_of(const T* weights, [[maybe_unused]] int k, [[maybe_unused]] int64_t column) const {
+  SEGOPS_INLINE V factors_of(const T* weights, [[maybe_unused]] int64_t k, [[maybe_unused]] int64_t column) const {
     if constexpr (kWeighting == Weighting::kPerVector) {
       return splat<V>(load_one(weights + weight_at_[k]));
     } else {
@@ -245,7 +243,7 @@ class Tile {
   const Job<T, Reducer> job_;
   const Span<T> span_;
   int64_t last_at_;
-  int vectors_;
+  int64_t vectors_;
   int64_t ahead_;
   int64_t weight_at_[kWeighting == Weighting::kPerVector ? kCount : 1];
 };

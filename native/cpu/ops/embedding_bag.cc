@@ -30,14 +30,18 @@ Selection without_padding(Context& context, const Selection& all, int64_t paddin
 
 void run(const EmbeddingBag& op, Context& context) {
   const BagPlan plan(op, context.call);
-  Selection selection{};
+  const Tensor& indices = *plan.indices.tensor;
+  Selection selection{{}, indices.indices(), {}, false};
   if (plan.segments) selection.runs = read_runs(context, *plan.segments);
-  selection.rows = read_ids(context, plan.indices).values;
   void* output = context.call.output(0, plan.shape());
-  if (plan.reduce.data.width() == 0) return;
-  if (!plan.segments) selection.runs = equal_runs(context, plan.count(), plan.indices.tensor->shape[1]);
-  if (op.padding_idx)
-    selection = without_padding(context, selection, plan.padding_row, plan.reduce.weights.tensor);
+  if (plan.reduce.data.width() == 0) return void(read_ids(context, plan.indices));
+  if (!plan.segments) selection.runs = equal_runs(context, plan.count(), indices.shape[1]);
+
+  // The usual case needs no pass of its own over the indices.
+  const bool reads_all = selection.runs.end() - selection.runs.begin() == indices.elements();
+  if (reads_all && !op.padding_idx && reduce(context, plan.reduce, selection, output)) return;
+  selection = {selection.runs, read_ids(context, plan.indices).values, {}};
+  if (op.padding_idx) selection = without_padding(context, selection, plan.padding_row, plan.reduce.weights.tensor);
   reduce(context, plan.reduce, selection, output);
 }
 
