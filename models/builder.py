@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from onnx_segops.schemas import SIGNATURES
+from onnx_segops.schemas.analysis import analyse
 from onnx_segops.schemas.authoring import make_model, make_node
 from onnx_segops.schemas.checker import check_model
 from onnx_segops.schemas.facts import FRESH_PREFIX, Dim
@@ -62,6 +63,7 @@ class Builder:
         """The model, checked, with the inferred shapes saved in it for onnxruntime."""
         self._graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         model = make_model(self._graph, producer_name="onnx-segops")
+        analyse(model)  # Its errors are clearer than those of inference.
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         # Fresh symbols are random. Numbering them makes the file reproducible.
         numbers: dict[str, int] = {}

@@ -1,18 +1,21 @@
-"""Rewrites the files that derive from the operators' signatures. Run it after changing one."""
+"""Rewrites the files that derive from the operators' signatures: ``python -m tools.generate``."""
 
-import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
+from onnx_segops.schemas import op_table
+from tools import operator_reference
 
-from onnx_segops.schemas import op_table  # noqa: E402
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def generated_files() -> dict[Path, str]:
-    return {ROOT / "native/core/op_table.h": op_table.header()}
+    return {
+        ROOT / "native/core/op_table.h": op_table.header(),
+        ROOT / "docs/operators.md": operator_reference.page(),
+    }
 
 
 if __name__ == "__main__":
     for path, text in generated_files().items():
-        path.write_text(text, encoding="utf-8")
+        if not path.exists() or path.read_text(encoding="utf-8") != text:  # Spares a rebuild.
+            path.write_text(text, encoding="utf-8")

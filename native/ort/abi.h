@@ -98,11 +98,13 @@ struct CustomOp {
   X(233, KernelInfo_GetOutputName, Status*, const KernelInfo*, size_t, char*, size_t*)                      \
   X(237, HasSessionConfigEntry, Status*, const SessionOptions*, const char*, int*)                          \
   X(244, KernelInfo_GetNodeName, Status*, const KernelInfo*, char*, size_t*)                                \
+  X(249, KernelInfoGetConstantInput_tensor, Status*, const KernelInfo*, size_t, int*, const Value**)        \
   X(253, KernelContext_GetAllocator, Status*, const KernelContext*, const MemoryInfo*, Allocator**)         \
   X(274, KernelContext_ParallelFor, Status*, const KernelContext*, void (*)(void*, size_t), size_t, size_t, \
     void*)                                                                                                  \
   X(297, GetKeyValue, const char*, const KeyValuePairs*, const char*)                                       \
   X(300, ReleaseKeyValuePairs, void, KeyValuePairs*)                                                        \
+  X(318, GetTensorSizeInBytes, Status*, const Value*, size_t*)                                              \
   X(378, GetTensorData, Status*, const Value*, const void**)                                                \
   X(391, KernelInfo_GetConfigEntries, Status*, const KernelInfo*, KeyValuePairs**)                          \
   X(414, GetTensorElementTypeAndShapeDataReference, Status*, const Value*, ElementType*, const int64_t**,   \

@@ -1,5 +1,7 @@
 #include "ort/cpu_device.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <new>
 
@@ -18,6 +20,26 @@ const MemoryInfo* host_memory() {
 std::string wanted_instruction_set(const KernelInfo* info) {
   const char* from_environment = std::getenv("SEGOPS_INSTRUCTION_SET");
   return config_entry(info, "segops.instruction_set").value_or(from_environment ? from_environment : "");
+}
+
+// Rows of a large embedding table are read at random, and with small pages most reads also miss the TLB.
+// This is only a hint: it changes no contents, and kernels without it (before Linux 6.1) refuse it.
+void ask_for_huge_pages([[maybe_unused]] const KernelInfo* info) {
+#ifdef __linux__
+  constexpr uintptr_t kHugePage = 2 << 20;
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not define.
+  int is_constant = 0;
+  const Value* value = nullptr;
+  const void* data = nullptr;
+  size_t bytes = 0;
+  if (!succeeded(api.KernelInfoGetConstantInput_tensor(info, 0, &is_constant, &value)) || !is_constant ||
+      !succeeded(api.GetTensorSizeInBytes(value, &bytes)) || bytes < 4 * kHugePage) {
+    return;
+  }
+  check(api.GetTensorData(value, &data));
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data), first = ceil_div(start, kHugePage) * kHugePage;
+  madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kHugePage * kHugePage, kCollapse);
+#endif
 }
 
 }  // namespace
@@ -42,6 +64,8 @@ void* CpuContext::allocate(size_t bytes) {
 }
 
 CpuDevice::CpuDevice(const KernelInfo* info)
-    : instruction_set_(cpu::choose_instruction_set(wanted_instruction_set(info))) {}
+    : instruction_set_(cpu::choose_instruction_set(wanted_instruction_set(info))) {
+  ask_for_huge_pages(info);
+}
 
 }  // namespace segops::ort

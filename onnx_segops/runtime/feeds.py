@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.runtime.type_probe import ELEMENT_TYPES_BY_STRING
-from onnx_segops.schemas.types import DTYPES, tensor_type_string
+from onnx_segops.schemas.types import DTYPES, is_float, tensor_type_string
 
 BFLOAT16 = DTYPES[TensorProto.BFLOAT16]
 BFLOAT16_TYPE = tensor_type_string(TensorProto.BFLOAT16)
@@ -51,7 +51,10 @@ def _normalise(name: str, value: Any, dtype: np.dtype | None) -> Any:
         return value
     if isinstance(value, list | tuple | int | float):
         try:
-            return np.asarray(value, dtype)
+            array = np.asarray(value, dtype)
+            if not is_float(dtype) and not np.array_equal(array, value):
+                raise ValueError("it holds other values")
+            return array
         except (ValueError, TypeError, OverflowError) as error:
             raise InvalidInputError(f"input '{name}' cannot be read as {dtype.name}: {error}") from None
     if not isinstance(value, np.ndarray | np.generic):

@@ -1,5 +1,8 @@
 """Reads our entries in ``onnxruntime.SessionOptions``."""
 
+import contextlib
+from collections.abc import Iterator
+
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidInputError
@@ -16,10 +19,17 @@ def config_entry(options: ort.SessionOptions, key: str) -> str | None:
         return None
 
 
-def set_config_entry(options: ort.SessionOptions, key: str, value: str) -> None:
-    """onnxruntime warns whenever an entry is set again, even to the same value."""
-    if config_entry(options, key) != value:
-        options.add_session_config_entry(key, value)
+@contextlib.contextmanager
+def external_data_in(folder: str | None, options: ort.SessionOptions) -> Iterator[None]:
+    """Left in the options, the folder would make their next model read this one's weights."""
+    if folder is None or config_entry(options, EXTERNAL_DATA_ENTRY) == folder:
+        yield
+        return
+    options.add_session_config_entry(EXTERNAL_DATA_ENTRY, folder)
+    try:
+        yield
+    finally:
+        options.add_session_config_entry(EXTERNAL_DATA_ENTRY, "")
 
 
 def output_limit(options: ort.SessionOptions) -> int | None:

@@ -2,14 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.runtime import python_backend, type_probe
-from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry, set_config_entry
+from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
 from onnx_segops.runtime.views import Views, find_views, take_out
 from onnx_segops.schemas.analysis import analyse
 from onnx_segops.schemas.facts import Fact
@@ -25,39 +24,49 @@ class Prepared:
     outputs: dict[str, Fact] | None = None
     columns: dict[int, str] = field(default_factory=dict)
     views: Views = field(default_factory=Views)
+    data_folder: str | None = None
+    is_run_only: bool = False
 
 
-def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, with_views: bool) -> Prepared:
-    """Checks the model's ``ai.segops`` nodes, and rewrites it in memory where the session needs that."""
+def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, run_only: bool) -> Prepared:
+    """Checks the model's ``ai.segops`` nodes, and rewrites it in memory where the session needs that.
+
+    ``run_only`` allows the shortcuts that suit ``run`` and ``fetch``, but not bound inputs and outputs.
+    """
     if _is_ort_format(source):
         if backend == "python":
             raise InvalidModelError("the python backend cannot run a model in ORT format: use backend cpu")
         return Prepared(source)
-    model = inline_users(read_model(source))
+    folder = config_entry(options, EXTERNAL_DATA_ENTRY) or None
+    given = read_model(source, folder)
+    model = inline_users(given)
     nodes = analyse(model)
-    folder = None
-    if external_files(model):
-        beside = os.fspath(Path(source).absolute().parent) if isinstance(source, str) else None
-        folder = beside or config_entry(options, EXTERNAL_DATA_ENTRY)
+    if folder is None and isinstance(source, str) and external_files(model):
+        folder = os.path.dirname(source)
     needs_types = [node for node in nodes if backend == "python" or node.signature.name == "SplitByRef"]
     if type_probe.lacks_types(needs_types):
         type_probe.declare_types(model, folder)
         nodes = analyse(model)
 
     columns = {n.attrs["col"]: n.proto.output[0] for n in nodes if n.signature.name == "Fetch"}
-    views = find_views(model.graph, nodes) if with_views else Views()
-    if not (columns or views or (nodes and backend == "python")):
+    views = find_views(model.graph, nodes) if run_only else Views()
+    if model is given and not (columns or views or (nodes and backend == "python")):
         return Prepared(source)
 
     outputs = {value.name: Fact.of_type(value.type) for value in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in columns.values() if n not in outputs)
     if backend == "python":
         kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in views.parts]
-        python_backend.rewrite(model, kept, options)
+        python_backend.rewrite(model, kept, options, run_only)
     take_out(model, views)
-    if folder is not None:
-        set_config_entry(options, EXTERNAL_DATA_ENTRY, folder)
-    return Prepared(model.SerializeToString(), outputs, columns, views)
+    return Prepared(
+        model.SerializeToString(),
+        outputs,
+        columns,
+        views,
+        folder,
+        bool(views) or (run_only and backend == "python"),
+    )
 
 
 def _is_ort_format(source: str | bytes) -> bool:

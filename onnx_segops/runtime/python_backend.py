@@ -36,12 +36,19 @@ def original_error(message: str) -> BaseException | None:
     return pyops.take_error(int(match[1])) if match else None
 
 
-def rewrite(model: onnx.ModelProto, nodes: Sequence[CheckedNode], options: ort.SessionOptions) -> None:
-    """Replaces ``nodes`` in place, and drops the functions that stand in for them."""
+def rewrite(
+    model: onnx.ModelProto, nodes: Sequence[CheckedNode], options: ort.SessionOptions, run_only: bool
+) -> None:
+    """Replaces ``nodes`` in place, and drops the functions that stand in for them.
+
+    With ``run_only``, an op may write a graph output itself, which saves a copy. That would abort the
+    process if the caller had bound a buffer of another shape to it.
+    """
     namer, limit = Namer(model.graph), output_limit(options)
     uses = use_counts(model.graph)
+    final = {value.name for value in model.graph.output if run_only and not uses[value.name]}
     for node in reversed(nodes):  # Last first, so that the positions of the others hold.
-        is_last = not node.in_subgraph and not any(uses[name] for name in node.proto.output if name)
+        is_last = not node.in_subgraph and final.issuperset(filter(None, node.proto.output))
         expansion = _Expansion(node, namer, limit, is_last)
         del node.graph.node[node.position]
         for replacement in reversed(expansion.nodes):
@@ -54,7 +61,7 @@ def rewrite(model: onnx.ModelProto, nodes: Sequence[CheckedNode], options: ort.S
 
 
 class _Expansion:
-    """The nodes that stand in for one of ours. ``is_last`` says that no other node reads its outputs."""
+    """The nodes that stand in for one of ours. ``is_last`` says that only the caller reads its outputs."""
 
     def __init__(self, node: CheckedNode, namer: Namer, limit: int | None, is_last: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []

@@ -19,7 +19,7 @@ from onnx_segops.runtime.backends import CPU_PROVIDER, Providers, choose_backend
 from onnx_segops.runtime.failures import translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, run_with_bfloat16
 from onnx_segops.runtime.library import get_library_path
-from onnx_segops.runtime.options import output_limit
+from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry, external_data_in, output_limit
 from onnx_segops.runtime.preparation import Prepared, prepare
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.files import ModelSource
@@ -41,7 +41,7 @@ class ViewArg:
 
 
 def _on_whole_graph(name: str) -> Callable[..., Any]:
-    """onnxruntime's method of that name, on a graph that still holds every SplitByRef."""
+    """onnxruntime's method of that name, on a graph without the shortcuts that only ``run`` can take."""
     method = getattr(ort.InferenceSession, name)
 
     @functools.wraps(method)
@@ -74,25 +74,29 @@ class InferenceSession(ort.InferenceSession):
         self._backend = choose_backend(backend, providers)
         self._source = _path_or_bytes(path_or_bytes)
         self._arguments = (sess_options or ort.SessionOptions(), providers, provider_options, kwargs)
+        self._owns_options = sess_options is None
         self._whole_session: InferenceSession | None = None
         # A saved optimized model must keep its splits.
-        self._open(with_views=not self._arguments[0].optimized_model_filepath)
+        self._open(run_only=not self._arguments[0].optimized_model_filepath)
 
-    def _open(self, with_views: bool) -> None:
+    def _open(self, run_only: bool) -> None:
         options, providers, provider_options, kwargs = self._arguments
         output_limit(options)
         if not providers and not options.has_providers():
             providers = [CPU_PROVIDER]
         with _creation_lock:
-            prepared = prepare(self._source, self._backend, options, with_views)
+            prepared = prepare(self._source, self._backend, options, run_only)
+            if prepared.data_folder and self._owns_options and not config_entry(options, EXTERNAL_DATA_ENTRY):
+                # Ours can keep the entry, which spares the warning that onnxruntime logs on a change.
+                options.add_session_config_entry(EXTERNAL_DATA_ENTRY, prepared.data_folder)
             if self._backend == "python":
                 python_backend.register(options)
             else:
                 options.register_custom_ops_library(get_library_path())
             try:
-                super().__init__(
-                    prepared.source, options, providers, provider_options, **{**kwargs, "enable_fallback": 0}
-                )
+                with external_data_in(prepared.data_folder, options):
+                    kwargs = {**kwargs, "enable_fallback": 0}
+                    super().__init__(prepared.source, options, providers, provider_options, **kwargs)
             except Exception as error:
                 raise translate(error) from None
         self._prepared = prepared
@@ -181,14 +185,14 @@ class InferenceSession(ort.InferenceSession):
         return list(map(values.__getitem__, names))
 
     def _whole(self) -> InferenceSession:
-        """This session, or if splits were taken out of its graph, a twin that has them, made on first use."""
-        if self._views is None:
+        """This session, or if its graph takes shortcuts for ``run``, a twin without, made on first use."""
+        if not self._prepared.is_run_only:
             return self
         with _creation_lock:
             if self._whole_session is None:
                 twin = object.__new__(InferenceSession)
-                twin._backend, twin._source, twin._arguments = self._backend, self._source, self._arguments
-                twin._open(with_views=False)
+                twin.__dict__.update(self.__dict__)
+                twin._open(run_only=False)
                 self._whole_session = twin
         return self._whole_session
 
@@ -225,7 +229,7 @@ class InferenceSession(ort.InferenceSession):
         choose_backend(self._backend, providers)
         options, _, _, kwargs = self._arguments
         self._arguments, self._whole_session = (options, providers, provider_options, kwargs), None
-        self._open(with_views=self._views is not None)
+        self._open(run_only=self._prepared.is_run_only)
 
     _run_async = _on_whole_graph("run_async")
     _run_with_ort_values = _on_whole_graph("run_with_ort_values")

@@ -12,7 +12,7 @@ from onnx_segops.schemas.graphs import model_tensors
 ModelSource = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 
-def read_model(source: ModelSource) -> onnx.ModelProto:
+def read_model(source: ModelSource, data_folder: str | None = None) -> onnx.ModelProto:
     """The model, with its external data left on disk. A ModelProto is returned as it is."""
     if isinstance(source, onnx.ModelProto):
         return source
@@ -27,8 +27,8 @@ def read_model(source: ModelSource) -> onnx.ModelProto:
         raise InvalidModelError(f"{what} is not an ONNX model, or is truncated: it has no graph or no opset")
     if not isinstance(source, bytes):
         for location in external_files(model):
-            if not (Path(source).parent / location).is_file():
-                raise InvalidModelError(f"{what} keeps weights in '{location}', which is not beside it")
+            if not Path(data_folder or Path(source).parent, location).is_file():
+                raise InvalidModelError(f"{what} keeps weights in '{location}', which is missing")
     return model
 
 

@@ -25,7 +25,8 @@ void find_boundaries(Context& context, const I* ids, int64_t size, int64_t count
 // Sorts `size` entries into `members`, from position `begin` on. Their ids lie in [0, count), and the
 // groups' `ends` double as the counters.
 template <class M, class IdOf, class MemberOf>
-void counting_sort(int64_t size, int64_t count, IdOf id_of, MemberOf member_of, int64_t begin, int64_t* ends, M* members) {
+void counting_sort(int64_t size, int64_t count, IdOf id_of, MemberOf member_of, int64_t begin, int64_t* ends,
+                   M* members) {
   std::fill_n(ends, count, 0);
   for (int64_t i = 0; i < size; ++i) ++ends[id_of(i)];
   for (int64_t id = 0, slot = begin; id < count; ++id) slot += std::exchange(ends[id], slot);
@@ -35,14 +36,17 @@ void counting_sort(int64_t size, int64_t count, IdOf id_of, MemberOf member_of, 
 // Partitions by the ids' high bits, keeping the `shift` low ones beside each member in one word. Each
 // bucket is then sorted within the cache, back into its own place.
 template <class M, class I, class MemberOf>
-const M* sort_in_buckets(Context& context, const I* ids, int64_t size, int64_t count, int shift, MemberOf member_of,
-                         int64_t* ends) {
+const M* sort_in_buckets(Context& context, const I* ids, int64_t size, int64_t count, int shift,
+                         MemberOf member_of, int64_t* ends) {
   using Word = std::make_unsigned_t<M>;
   Word* words = context.scratch<Word>(size);
   const int64_t mask = (int64_t{1} << shift) - 1, buckets = ((count - 1) >> shift) + 1;
   const int64_t* starts = partition(
       context, size, buckets, [=](int64_t i) { return int64_t{ids[i]} >> shift; },
-      [=](int64_t i) { return static_cast<Word>(static_cast<uint64_t>(member_of(i)) << shift | (ids[i] & mask)); }, words);
+      [=](int64_t i) {
+        return static_cast<Word>(static_cast<uint64_t>(member_of(i)) << shift | (ids[i] & mask));
+      },
+      words);
   context.parallel(buckets, [=](int64_t b) {
     const std::vector<Word> bucket(words + starts[b], words + starts[b + 1]);
     const Word* from = bucket.data();
@@ -54,8 +58,8 @@ const M* sort_in_buckets(Context& context, const I* ids, int64_t size, int64_t c
 }
 
 template <class I, class MemberOf>
-Indices sort_members(Context& context, const I* ids, int64_t size, int64_t count, MemberOf member_of, int64_t most_member,
-                     int64_t* ends) {
+Indices sort_members(Context& context, const I* ids, int64_t size, int64_t count, MemberOf member_of,
+                     int64_t most_member, int64_t* ends) {
   const int id_bits = bit_width(count - 1), member_bits = bit_width(most_member);
   const int least_shift = greater(0, id_bits - bit_width(kMostBuckets - 1));
   if (size < 1 << 15 || member_bits + least_shift > 64) {
@@ -65,9 +69,11 @@ Indices sort_members(Context& context, const I* ids, int64_t size, int64_t count
   }
   const int shift = greater(least_shift, id_bits - bit_width(size >> 14));
   if (member_bits + greater(least_shift, 1) <= 32) {
-    return sort_in_buckets<int32_t>(context, ids, size, count, lesser(shift, 32 - member_bits), member_of, ends);
+    return sort_in_buckets<int32_t>(context, ids, size, count, lesser(shift, 32 - member_bits), member_of,
+                                    ends);
   }
-  return sort_in_buckets<int64_t>(context, ids, size, count, lesser(shift, 64 - member_bits), member_of, ends);
+  return sort_in_buckets<int64_t>(context, ids, size, count, lesser(shift, 64 - member_bits), member_of,
+                                  ends);
 }
 
 }  // namespace
@@ -82,7 +88,8 @@ Groups group_dense(Context& context, const Ids& ids, int64_t count, const Ids* p
       groups.members = sort_members(context, typed, ids.size, count, member_of, most, offsets + 1);
     };
     if (!payload) return sort([](int64_t i) { return i; }, ids.size - 1);
-    with_pointer(payload->values, [&](const auto* values) { sort([=](int64_t i) { return values[i]; }, payload->most); });
+    with_pointer(payload->values,
+                 [&](const auto* values) { sort([=](int64_t i) { return values[i]; }, payload->most); });
   });
   return groups;
 }

@@ -14,7 +14,8 @@ inline constexpr int64_t kMostBuckets = 256;
 // Stores `entry_of(i)` for each i in [0, size) in `entries`, ordered by `bucket_of(i)` and then by i.
 // Returns the first slot of each bucket, and `size` after the last.
 template <class Entry, class BucketOf, class EntryOf>
-const int64_t* partition(Context& context, int64_t size, int64_t buckets, BucketOf bucket_of, EntryOf entry_of, Entry* entries) {
+const int64_t* partition(Context& context, int64_t size, int64_t buckets, BucketOf bucket_of,
+                         EntryOf entry_of, Entry* entries) {
   const int64_t parts = task_count(size * 4, lesser<int64_t>(balancing_tasks() / 2, 32));
   int64_t* table = context.scratch<int64_t>(parts * buckets);
   context.parallel(parts, [=](int64_t part) {

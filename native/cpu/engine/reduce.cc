@@ -60,8 +60,10 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   const int64_t width = plan.data.width(), row_bytes = width * sizeof(T);
   const Schedule schedule(runs, width, sizeof(T), kTileColumns);
   const T* data = plan.data.as<T>();
-  Job<T, Reducer> job{{plan, output}, selection, data, data + plan.data.elements(), width, schedule.piece_rows};
-  job.streaming = should_stream(output, runs.count * row_bytes) && row_bytes % kLineBytes == 0 && width <= kTileColumns;
+  Job<T, Reducer> job{{plan, output}, selection,          data, data + plan.data.elements(),
+                      width,          schedule.piece_rows};
+  job.streaming =
+      should_stream(output, runs.count * row_bytes) && row_bytes % kLineBytes == 0 && width <= kTileColumns;
   const TileFunction<T, Reducer> run_tile = choose_tile(context, plan, job);
 
   const int64_t pieces = schedule.piece_count();
@@ -69,13 +71,15 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   std::atomic<bool> is_valid = true;
   schedule.run(context, pieces + schedule.batches, [&](int64_t unit, const Schedule::Slice& slice) {
     const auto run_span = [&](const int64_t* offsets, int64_t first, int64_t last, Wide<T>* partial) {
-      if (selection.rows_are_checked || all_below(selection.rows, offsets[first], offsets[last], plan.data.rows())) {
+      if (selection.rows_are_checked ||
+          all_below(selection.rows, offsets[first], offsets[last], plan.data.rows())) {
         return run_tile(job, {offsets, first, last, slice.begin, slice.end, partial});
       }
       is_valid = false;
     };
     if (unit < pieces) return run_span(schedule.pieces[unit].bounds, 0, 1, partials + unit * width);
-    run_span(runs.offsets, schedule.first_segment(unit - pieces), schedule.first_segment(unit - pieces + 1), nullptr);
+    run_span(runs.offsets, schedule.first_segment(unit - pieces), schedule.first_segment(unit - pieces + 1),
+             nullptr);
     if (job.streaming) finish_streaming();
   });
   if (!is_valid) return false;
@@ -83,7 +87,8 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   for (const Schedule::LongSegment& whole : schedule.long_segments) {
     Wide<T>* totals = partials + whole.first_piece * width;
     for (int64_t piece = whole.first_piece + 1; piece < whole.end_piece; ++piece) {
-      for (int64_t c = 0; c < width; ++c) totals[c] = Reducer::combine(totals[c], partials[piece * width + c]);
+      for (int64_t c = 0; c < width; ++c)
+        totals[c] = Reducer::combine(totals[c], partials[piece * width + c]);
     }
     finish_row(job.finisher, whole.segment * width, totals, width, runs.length(whole.segment));
   }

@@ -63,7 +63,8 @@ bool all_below(Indices values, int64_t begin, int64_t end, int64_t count) {
     // The sign bit ends up set if any value, or its distance from the greatest, is negative.
     Vec<U> signs{};
     int64_t i = begin;
-    for (; i + kLanes<U> <= end; i += kLanes<U>) signs |= read<Vec<U>>(typed + i) | (most - read<Vec<U>>(typed + i));
+    for (; i + kLanes<U> <= end; i += kLanes<U>)
+      signs |= read<Vec<U>>(typed + i) | (most - read<Vec<U>>(typed + i));
     U sign = 0;
     for (; i < end; ++i) sign |= static_cast<U>(typed[i]) | (most - static_cast<U>(typed[i]));
     for (int lane = 0; lane < kLanes<U>; ++lane) sign |= signs[lane];

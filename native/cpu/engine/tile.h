@@ -126,7 +126,8 @@ class Tile {
     Wide<T> totals[kCount * kStride];
     V sums[kCount];
     for (int64_t block = begin;; block += kBlockRows) {
-      each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
+      each([&](int64_t k, int64_t)
+               SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
       accumulate(sums, block, lesser(block + kBlockRows, end));
       if (__builtin_expect(!is_long, 1)) return finish_short(sums, first, count);
       Acc<T> lanes[kCount * kStride];
@@ -134,7 +135,8 @@ class Tile {
       const int64_t columns = span_.end_column - span_.column;
       fold<T, Reducer>(totals, lanes, columns, block == begin);
       if (block + kBlockRows < end) continue;
-      if (span_.partial) return void(std::memcpy(span_.partial + span_.column, totals, columns * sizeof(*totals)));
+      if (span_.partial)
+        return void(std::memcpy(span_.partial + span_.column, totals, columns * sizeof(*totals)));
       return finish_row(job_.finisher, first, totals, columns, count);
     }
   }
@@ -152,12 +154,15 @@ class Tile {
     }
     if constexpr (std::is_same_v<Reducer, Sum> && std::is_floating_point_v<Acc<T>>) {
       const auto divisor = static_cast<Acc<T>>(count + finisher.include_initial);
-      if (finisher.is_mean && count) each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] /= divisor; });
+      if (finisher.is_mean && count)
+        each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] /= divisor; });
     }
     T* const output = finisher.output + first;
     if constexpr (std::is_same_v<T, Acc<T>> && kCount * sizeof(V) >= kLineBytes) {
-      if (job_.streaming) return each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
-          if (at >= (kInRegisters ? lesser<int64_t>(k, kFront) : k) * kStride) stream(output + at, bit_cast<Floats>(sums[k]));
+      if (job_.streaming)
+        return each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
+          if (at >= (kInRegisters ? lesser<int64_t>(k, kFront) : k) * kStride)
+            stream(output + at, bit_cast<Floats>(sums[k]));
         });
     }
     each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { Layout::put(output + at, sums[k], job_.width); });
@@ -176,7 +181,8 @@ class Tile {
     with_pointer(job_.selection.rows, [&](const auto* rows) SEGOPS_INLINE_LAMBDA {
       for (int64_t p = begin; p < end; ++p) {
         // That row may not have been checked yet.
-        const uintptr_t coming = address(data) + static_cast<uintptr_t>(rows[p + ahead]) * (width * sizeof(T));
+        const uintptr_t coming =
+            address(data) + static_cast<uintptr_t>(rows[p + ahead]) * (width * sizeof(T));
         const T *row = data + rows[p] * width, *weights = nullptr;
         if constexpr (kWeighting != Weighting::kNone) {
           if (entries.data) prefetch<1>(address(job_.weights + entries[p + ahead] * job_.weight_stride));
@@ -192,14 +198,17 @@ class Tile {
   }
 
   // Whether value k is a cache line's length after the last such value.
-  static SEGOPS_INLINE bool starts_line(int64_t k) { return k % greater<int>(1, kLineBytes / (kStride * sizeof(T))) == 0; }
+  static SEGOPS_INLINE bool starts_line(int64_t k) {
+    return k % greater<int>(1, kLineBytes / (kStride * sizeof(T))) == 0;
+  }
 
   SEGOPS_INLINE void accumulate_adjacent(V (&sums)[kCount], const T* row, int64_t count) const {
     if constexpr (kStride == 1) {
       // One column: the vector runs along the rows.
       const Vec<T> start = splat<Vec<T>>(Reducer::template start<Acc<T>>());
       Vec<T> lanes = start;
-      for (; count > kLanes<T>; count -= kLanes<T>, row += kLanes<T>) lanes = Reducer::combine(lanes, load(row));
+      for (; count > kLanes<T>; count -= kLanes<T>, row += kLanes<T>)
+        lanes = Reducer::combine(lanes, load(row));
       if (count == 0) return;
       const auto is_inside = lane_numbers<T>() < static_cast<LaneInt<T>>(count);
       lanes = Reducer::combine(lanes, is_inside ? load_within(row, job_.data_end) : start);
@@ -222,11 +231,13 @@ class Tile {
       return Reducer::combine(sum, values);
     } else {
       const V factors = factors_of(weights, k, span_.column + at);
-      return std::is_same_v<Reducer, Sum> ? multiply_add(values, factors, sum) : Reducer::combine(sum, values * factors);
+      return std::is_same_v<Reducer, Sum> ? multiply_add(values, factors, sum)
+                                          : Reducer::combine(sum, values * factors);
     }
   }
 
-  SEGOPS_INLINE V factors_of(const T* weights, [[maybe_unused]] int64_t k, [[maybe_unused]] int64_t column) const {
+  SEGOPS_INLINE V factors_of(const T* weights, [[maybe_unused]] int64_t k,
+                             [[maybe_unused]] int64_t column) const {
     if constexpr (kWeighting == Weighting::kPerVector) {
       return splat<V>(load_one(weights + weight_at_[k]));
     } else {

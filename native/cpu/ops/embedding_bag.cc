@@ -41,7 +41,8 @@ void run(const EmbeddingBag& op, Context& context) {
   const bool reads_all = selection.runs.end() - selection.runs.begin() == indices.elements();
   if (reads_all && !op.padding_idx && reduce(context, plan.reduce, selection, output)) return;
   selection = {selection.runs, read_ids(context, plan.indices).values, {}};
-  if (op.padding_idx) selection = without_padding(context, selection, plan.padding_row, plan.reduce.weights.tensor);
+  if (op.padding_idx)
+    selection = without_padding(context, selection, plan.padding_row, plan.reduce.weights.tensor);
   reduce(context, plan.reduce, selection, output);
 }
 

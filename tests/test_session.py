@@ -1,0 +1,234 @@
+"""InferenceSession as a drop-in for onnxruntime's."""
+
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+import onnx_segops as segops
+from onnx_segops import models
+from support.graphs import FUNCTION, parse
+from support.known_answers import f, i
+from support.runners import BACKENDS, options, session
+
+each_backend = pytest.mark.parametrize("backend", BACKENDS)
+PACK = models.pack_segments(row_shape=(), presence_mask=False)
+FEEDS = {"segments": i([1, 2]), "data": f([1, 2, 3])}
+PACKED = [[1, 0], [2, 3]]
+
+CONTROL_FLOW = f"""g (bool wanted, int64[N] n, float[T] x) => (float[?] y) {{
+    y = If (wanted) <
+        then_branch = a () => (float[?] t) {{ t = local.outer <how = "max"> (x, n) }},
+        else_branch = b () => (float[?] e) {{
+            twice = Constant <value = int64 {{2}}> ()
+            e = Loop (twice, , x) <body = c (int64 k, bool on, float[?] v) => (bool next, float[?] w) {{
+                next = Identity(on)
+                ids = ai.segops.SegmentIds(n)
+                sums = local.inner(v, n)
+                w = Gather(sums, ids)
+            }}>
+        }}>
+}}
+{FUNCTION} outer <how> (a, b) => (c) {{ c = local.inner <how: string = @how> (a, b) }}
+{FUNCTION} inner <how: string = "sum"> (a, b) => (c) {{
+    c = ai.segops.SegmentReduce <reduction: string = @how> (a, b)
+}}
+"""
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, "reference"])
+def test_subgraphs_and_functions(backend):
+    model = parse(CONTROL_FLOW)
+    before = model.SerializeToString()
+    runner = segops.ReferenceEvaluator(model) if backend == "reference" else session(model, backend)
+    feeds = {"n": i([1, 2]), "x": f([1, 2, 3])}
+    assert runner.run(None, {**feeds, "wanted": np.array(True)})[0].tolist() == [1, 3]
+    if backend != "reference":  # onnx's evaluator does not run a Loop without a condition.
+        assert runner.run(None, {**feeds, "wanted": np.array(False)})[0].tolist() == [1, 10, 10]
+    with pytest.raises(segops.InvalidInputError, match="sum to 4, expected 3"):
+        runner.run(None, {**feeds, "n": i([2, 2]), "wanted": np.array(True)})
+    assert model.SerializeToString() == before
+
+
+@each_backend
+def test_external_data_and_shared_options(backend, tmp_path):
+    shared, feeds = options(), models.EXAMPLES["sparse_embedding_update"].make_feeds(np.random.default_rng(0))
+    for seed in (1, 2):
+        model = models.sparse_embedding_update(seed=seed)
+        expected = session(model, backend).run(None, feeds)
+        path = tmp_path / f"modèle {seed}" / "m.onnx"
+        path.parent.mkdir()
+        onnx.save(model, path, save_as_external_data=True, location="weights")
+        segops.check_model(path)
+        np.testing.assert_array_equal(
+            segops.InferenceSession(path, shared, backend=backend).run(None, feeds), expected
+        )
+
+    # This one needs no rewriting, and must not look in the folder of the last.
+    model, feeds = models.dlrm(), models.EXAMPLES["dlrm"].make_feeds(np.random.default_rng(0))
+    expected = session(model, backend).run(None, feeds)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    found = segops.InferenceSession(tmp_path / "m.onnx", shared, backend=backend).run(None, feeds)
+    np.testing.assert_array_equal(found, expected)
+    (tmp_path / "weights").unlink()
+    with pytest.raises(segops.InvalidInputError, match="keeps weights in 'weights'"):
+        session(tmp_path / "m.onnx", backend)
+
+
+def test_options_may_hold_the_library_and_serve_any_backend():
+    shared = options()
+    shared.register_custom_ops_library(segops.get_library_path())
+    sessions = [segops.InferenceSession(PACK, shared, backend=backend) for backend in ["cpu", "python"] * 2]
+    other = segops.InferenceSession(models.segment_ids(), shared, backend="python")
+    assert other.run(None, {"segments": i([2])})[0].tolist() == [0, 0]
+    assert [s.run(None, FEEDS)[0].tolist() for s in sessions] == [PACKED] * 4
+
+
+@each_backend
+def test_types_that_only_onnxruntime_can_infer(backend):
+    model = parse("""g (int64[N] n, float[T] x) => (float[?] y) {
+        h = com.microsoft.Gelu(x)
+        s = ai.segops.SegmentReduce(h, n)
+        y = Neg(s)
+    }""")
+    model.graph.output[0].ClearField("type")
+    assert session(model, backend).run(None, {"n": i([2]), "x": f([0, 20])})[0].tolist() == [-20]
+
+
+@each_backend
+def test_a_function_named_like_an_operator_loses_to_the_kernel(backend):
+    model = parse("""g (int64[N] n) => (int64[?] y) { y = ai.segops.SegmentIds(n) }
+        <domain: "ai.segops", opset_import: ["": 18]> SegmentIds (a) => (b) { b = Identity(a) }""")
+    assert session(model, backend).run(None, {"n": i([2])})[0].tolist() == [0, 0]
+
+
+@each_backend
+def test_onnxruntimes_other_ways_to_run(backend):
+    s = session(segops.tap(PACK, ["data"]), backend, threads=2)
+    assert isinstance(s, ort.InferenceSession) and s.backend == backend
+    assert [arg.name for arg in s.get_outputs()] == ["packed"]
+    values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in FEEDS.items()}
+    assert [value.numpy().tolist() for value in s.run_with_ort_values(None, values)] == [PACKED]
+    assert s.run(["packed"], values)[0].tolist() == PACKED
+
+    binding = s.io_binding()
+    for name, array in FEEDS.items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_output("packed")
+    s.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == PACKED
+    binding.bind_cpu_input("segments", i([5, 5]))
+    with pytest.raises(segops.InvalidInputError, match="sum to 10"):
+        s.run_with_iobinding(binding)
+
+    done, answers = threading.Event(), []
+    s.run_async(None, FEEDS, lambda results, _, error: (answers.append((results, error)), done.set()), None)
+    assert done.wait(60)
+    assert ([a.tolist() for a in answers[0][0]], answers[0][1]) == ([PACKED], "")
+
+
+@each_backend
+def test_threads_share_a_session_with_good_and_bad_requests(backend):
+    s = session(segops.tap(PACK, ["packed"]), backend, threads=2)
+
+    def request(k):
+        if k % 3:
+            return s.fetch({"segments": i([k]), "data": np.full(k, k, np.float32)})[0].tolist() == [[k] * k]
+        with pytest.raises(segops.InvalidInputError, match=f"sum to {k + 4}, expected 3"):
+            s.run(None, {**FEEDS, "segments": i([k + 4])})
+        return True
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(request, range(600)))
+
+
+@each_backend
+def test_feeds_as_users_bring_them(backend):
+    s, data = session(models.segment_reduce(), backend), np.arange(12, dtype=np.float32).reshape(3, 4)
+    frozen = data.copy()
+    frozen.flags.writeable = False
+    for form in (
+        np.asfortranarray(data),
+        data.repeat(2, 1)[:, ::2],
+        data.astype(">f4"),
+        frozen,
+        data.tolist(),
+    ):
+        (found,) = s.run(None, {"data": form, "segments": i([1, 2]).astype(">i8")})
+        assert found.tolist() == [[0, 1, 2, 3], [12, 14, 16, 18]]
+    for feeds, message in [
+        ({"data": data}, "input 'segments' is missing"),
+        ({"data": data, "segments": i([3]), "more": data}, "'more' is not an input"),
+        ({"data": data.astype(np.float64), "segments": i([3])}, "'data' has type float64, expected float32"),
+        ({"data": data[0], "segments": i([4])}, "rank"),
+        ({"data": data, "segments": [1.5, 1.5]}, "'segments' cannot be read as int64"),
+    ]:
+        with pytest.raises(segops.InvalidInputError, match=message):
+            s.run(None, feeds)
+    with pytest.raises(segops.InvalidInputError, match="'sums' is not an output"):
+        s.run(["sums"], {"data": data, "segments": i([3])})
+
+
+@each_backend
+def test_the_output_limit(backend):
+    assert session(PACK, backend, max_output_bytes=16).run(None, FEEDS)[0].tolist() == PACKED
+    with pytest.raises(segops.InvalidInputError, match=r"16 bytes, expected at most 15 \(segops.max_output"):
+        session(PACK, backend, max_output_bytes=15).run(None, FEEDS)
+    with pytest.raises(segops.InvalidInputError, match="expected a number of bytes"):
+        session(PACK, backend, max_output_bytes="1 GB")
+
+
+@each_backend
+def test_models_that_are_refused_at_load(backend):
+    newer = parse("g (int64[N] n) => (int64[?] y) { y = ai.segops.SegmentIds(n) }")
+    newer.opset_import[1].version = 2
+    for model, message in [
+        (newer, "version 2.*upgrade"),
+        (parse("g (int64[N] n) => (int64[?] y) { y = ai.segops.SegmentIds <encodng = 1> (n) }"), "encodng"),
+        (parse("g (float[N] x) => (uint8[N] y) { y = ai.segops.Fetch(x) }"), "declared as uint8"),
+        (PACK.SerializeToString()[:-9], "not an ONNX model, or is truncated"),
+        (b"", "not an ONNX model"),
+    ]:
+        with pytest.raises(segops.InvalidInputError, match=message):
+            session(model, backend)
+
+
+def test_backends_and_providers():
+    assert segops.InferenceSession(PACK, providers=["CPUExecutionProvider"]).backend == "cpu"
+    with pytest.raises(ValueError, match="expected auto, python, cpu or cuda"):
+        segops.InferenceSession(PACK, backend="gpu")
+    for backend, provider in [("cpu", "CUDAExecutionProvider"), ("cuda", "CPUExecutionProvider")]:
+        with pytest.raises(ValueError, match="conflicts with providers"):
+            segops.InferenceSession(PACK, providers=[provider], backend=backend)
+    with pytest.raises(segops.InvalidInputError, match="instruction set 'mmx' cannot run"):
+        session(PACK, instruction_set="mmx")
+
+
+def python(code, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment
+    )
+
+
+def test_importing_is_light_and_exit_is_clean():
+    result = python(
+        "import sys, onnx_segops as s\n"
+        "assert not {'torch', 'onnxruntime_extensions'} & set(sys.modules)\n"
+        "kept = [s.InferenceSession(s.models.gcn(), backend=b) for b in ('cpu', 'python')]"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_stale_or_missing_library_is_named():
+    stale = "import onnx_segops as s; s.runtime.library.table_hash = str; s.get_library_path()"
+    assert "is stale" in python(stale).stderr
+    missing = python(
+        "import onnx_segops as s; s.InferenceSession(s.models.fetch())", SEGOPS_LIBRARY="gone.so"
+    )
+    assert "backend 'cpu' is unavailable: the compiled library does not load" in missing.stderr
