@@ -28,7 +28,9 @@ struct IndexRule {
   SEGOPS_SHARED bool accepts(int64_t value) const { return least <= value && value <= most; }
 
   // What a valid index stands for.
-  SEGOPS_SHARED int64_t wrap(int64_t value) const { return value < 0 && !is_open ? value - least : value; }
+  SEGOPS_SHARED int64_t wrap(int64_t value) const {
+    return value < 0 && !is_open && value >= least ? value - least : value;
+  }
 
   [[noreturn]] void refuse(int64_t position, int64_t value) const {
     const std::string found = element_name(name, *tensor, position) + " is " + std::to_string(value);

@@ -1,6 +1,5 @@
 #include "ort/api.h"
 
-#include <cstring>
 #include <mutex>
 #include <new>
 #include <stdexcept>
@@ -9,11 +8,6 @@
 
 namespace segops::ort {
 namespace {
-
-template <class Function>
-void look_up(const void* table, size_t position, Function& function) {
-  std::memcpy(&function, static_cast<const char*>(table) + position * sizeof(function), sizeof(function));
-}
 
 // Names and attributes come from the model, and Python cannot raise a message that is not UTF-8.
 std::string valid_utf8(std::string text) {
@@ -53,6 +47,7 @@ Status* connect(const ApiBase& base) {
   }
   static std::once_flag once;
   std::call_once(once, [table] {
+    api.table = table;
 #define SEGOPS_LOOK_UP(position, name, ...) look_up(table, position, api.name);
     SEGOPS_API_FUNCTIONS(SEGOPS_LOOK_UP)
 #undef SEGOPS_LOOK_UP
@@ -65,9 +60,9 @@ void throw_status(Status* status) {
   throw std::runtime_error(api.GetErrorMessage(status));
 }
 
-Status* current_exception_status(const std::string& label) noexcept {
+Status* current_exception_status(std::string_view label) noexcept {
   const auto status = [&](ErrorCode code, const char* what) {
-    return api.CreateStatus(code, valid_utf8(label + ": " + what).c_str());
+    return api.CreateStatus(code, valid_utf8(std::string(label) + ": " + what).c_str());
   };
   try {
     try {

@@ -1,9 +1,11 @@
 // onnxruntime's functions by name, and the passage between its statuses and our exceptions.
 #pragma once
 
+#include <cstring>
 #include <exception>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "ort/abi.h"
 
@@ -12,6 +14,7 @@ namespace segops::ort {
 using namespace abi;
 
 struct Functions {
+  const Api* table;
 #define SEGOPS_DECLARE(position, name, Result, ...) Result (*name)(__VA_ARGS__);
   SEGOPS_API_FUNCTIONS(SEGOPS_DECLARE)
 #undef SEGOPS_DECLARE
@@ -19,6 +22,11 @@ struct Functions {
 
 // Valid once `connect` has succeeded.
 extern Functions api;
+
+template <class Function>
+void look_up(const void* table, size_t position, Function& function) {
+  std::memcpy(&function, static_cast<const char*>(table) + position * sizeof(function), sizeof(function));
+}
 
 // Fills `api`. Returns a status if the runtime is too old.
 Status* connect(const ApiBase& base);
@@ -35,11 +43,11 @@ inline bool succeeded(Status* status) {
 }
 
 // The exception being handled, as a status whose message starts with `label`.
-Status* current_exception_status(const std::string& label) noexcept;
+Status* current_exception_status(std::string_view label) noexcept;
 
 // No exception may cross into onnxruntime.
 template <class F>
-Status* guarded(const std::string& label, F&& f) noexcept {
+Status* guarded(std::string_view label, F&& f) noexcept {
   try {
     f();
     return nullptr;

@@ -33,10 +33,9 @@ Arity output_arity(const CustomOp* op, size_t position) {
 
 Status* create_kernel(const CustomOp* op, const Api*, const KernelInfo* info, void** kernel) {
   std::string label;
-  return guarded(label, [&] {
-    label = node_label(*self(op).signature, info);
-    *kernel = self(op).factory(info).release();
-  });
+  if (Status* failed = guarded(kDomain, [&] { label = node_label(*self(op).signature, info); }))
+    return failed;
+  return guarded(label, [&] { *kernel = self(op).factory(info).release(); });
 }
 
 Status* compute(void* kernel, KernelContext* context) {

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "core/dtype.h"
+#include "cuda/provider/abi.h"
 #include "ort/abi.h"
 
 namespace {
@@ -39,6 +40,15 @@ struct Spelling<Result(Parameters...)> {
   };
 #define SAME_NAME(name) SAME_TYPE(name, Ort##name)
 SEGOPS_OPAQUE_TYPES(SAME_NAME)
+SEGOPS_PROVIDER_OPAQUE_TYPES(SAME_NAME)
+SAME_NAME(DataTransferImpl)
+SAME_NAME(DeviceMemoryType)
+SAME_NAME(Ep)
+SAME_NAME(EpFactory)
+SAME_NAME(KernelImpl)
+SAME_TYPE(DeviceType, OrtMemoryInfoDeviceType)
+SAME_TYPE(GraphNode, OrtNode)
+SAME_TYPE(HardwareType, OrtHardwareDeviceType)
 SAME_NAME(Allocator)
 SAME_NAME(AllocatorType)
 SAME_NAME(CustomOp)
@@ -58,13 +68,16 @@ struct WithoutNoexcept<Result (*)(Parameters...) noexcept> {
 template <class Ours, class Their>
 constexpr bool kAgree = std::is_same_v<Theirs<Ours>, typename WithoutNoexcept<Their>::type>;
 
-#define CHECK_FUNCTION(Table, position, name, Result, ...)              \
+#define CHECK_FUNCTION(Table, position, name, Result, ...)               \
   static_assert(offsetof(Table, name) == position * sizeof(void (*)())); \
   static_assert(kAgree<Result (*)(__VA_ARGS__), decltype(Table::name)>);
 #define CHECK_API(...) CHECK_FUNCTION(OrtApi, __VA_ARGS__)
+#define CHECK_PROVIDER_API(...) CHECK_FUNCTION(OrtEpApi, __VA_ARGS__)
 SEGOPS_API_FUNCTIONS(CHECK_API)
+SEGOPS_DEVICE_API_FUNCTIONS(CHECK_API)
+SEGOPS_PROVIDER_API_FUNCTIONS(CHECK_PROVIDER_API)
 
-#define CHECK_FIELD(Struct, name)                                        \
+#define CHECK_FIELD(Struct, name)                                       \
   static_assert(offsetof(Struct, name) == offsetof(Ort##Struct, name)); \
   static_assert(kAgree<decltype(Struct::name), decltype(Ort##Struct::name)>)
 #define CHECK_SIZE(Struct) static_assert(sizeof(Struct) == sizeof(Ort##Struct))
@@ -108,6 +121,46 @@ CHECK_FIELD(CustomOp, InferOutputShapeFn);
 CHECK_FIELD(CustomOp, GetStartVersion);
 CHECK_FIELD(CustomOp, GetEndVersion);
 
+CHECK_SIZE(KernelImpl);
+CHECK_FIELD(KernelImpl, ort_version_supported);
+CHECK_FIELD(KernelImpl, flags);
+CHECK_FIELD(KernelImpl, Compute);
+CHECK_FIELD(KernelImpl, Release);
+
+CHECK_SIZE(DataTransferImpl);
+CHECK_FIELD(DataTransferImpl, ort_version_supported);
+CHECK_FIELD(DataTransferImpl, Release);
+CHECK_FIELD(DataTransferImpl, CanCopy);
+CHECK_FIELD(DataTransferImpl, CopyTensors);
+
+CHECK_SIZE(Ep);
+CHECK_FIELD(Ep, ort_version_supported);
+CHECK_FIELD(Ep, GetName);
+CHECK_FIELD(Ep, GetCapability);
+CHECK_FIELD(Ep, OnRunEnd);
+CHECK_FIELD(Ep, GetKernelRegistry);
+
+CHECK_SIZE(EpFactory);
+CHECK_FIELD(EpFactory, ort_version_supported);
+CHECK_FIELD(EpFactory, GetName);
+CHECK_FIELD(EpFactory, GetVendor);
+CHECK_FIELD(EpFactory, GetSupportedDevices);
+CHECK_FIELD(EpFactory, CreateEp);
+CHECK_FIELD(EpFactory, ReleaseEp);
+CHECK_FIELD(EpFactory, GetVendorId);
+CHECK_FIELD(EpFactory, GetVersion);
+CHECK_FIELD(EpFactory, CreateAllocator);
+CHECK_FIELD(EpFactory, ReleaseAllocator);
+CHECK_FIELD(EpFactory, CreateDataTransfer);
+CHECK_FIELD(EpFactory, IsStreamAware);
+CHECK_FIELD(EpFactory, GetNumCustomOpDomains);
+CHECK_FIELD(EpFactory, GetCustomOpDomains);
+
+CHECK_VALUE(DeviceType::kCpu, OrtMemoryInfoDeviceType_CPU);
+CHECK_VALUE(DeviceType::kGpu, OrtMemoryInfoDeviceType_GPU);
+CHECK_VALUE(HardwareType::kGpu, OrtHardwareDeviceType_GPU);
+CHECK_VALUE(DeviceMemoryType::kDefault, OrtDeviceMemoryType_DEFAULT);
+CHECK_VALUE(MemoryType::kHostOutput, OrtMemTypeCPUOutput);
 CHECK_VALUE(ErrorCode::kFail, ORT_FAIL);
 CHECK_VALUE(ErrorCode::kInvalidArgument, ORT_INVALID_ARGUMENT);
 CHECK_VALUE(Arity::kRequired, INPUT_OUTPUT_REQUIRED);

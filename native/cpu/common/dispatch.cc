@@ -16,7 +16,7 @@ const char* name_of(InstructionSet set) {
 
 std::vector<InstructionSet> usable_instruction_sets() {
   std::vector<InstructionSet> sets{InstructionSet::baseline};
-#ifdef __x86_64__
+#ifdef SEGOPS_HAS_AVX
   // Every processor with AVX2 and FMA also has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
   sets.push_back(InstructionSet::avx2);

@@ -8,7 +8,8 @@
 #include "cpu/common/context.h"
 
 // Oldest first.
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(SEGOPS_BASELINE_ONLY)
+#define SEGOPS_HAS_AVX
 #define SEGOPS_FOR_EACH_ISA(X) X(baseline) X(avx2) X(avx512)
 #else
 #define SEGOPS_FOR_EACH_ISA(X) X(baseline)

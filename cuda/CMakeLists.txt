@@ -1,0 +1,29 @@
+# Adds the GPU kernels and the provider to the library: compiled by nvcc, or for the tests' emulator.
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu)
+
+if(cuda_build STREQUAL "emulated")
+  set(emulator ${PROJECT_SOURCE_DIR}/tests/emulator)
+  list(FILTER device_sources EXCLUDE REGEX "primitives\\.cu$")
+  set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)
+  add_library(segops_cuda OBJECT ${host_sources} ${device_sources}
+    ${emulator}/memory.cc ${emulator}/primitives.cc ${emulator}/threads.cc)
+  target_include_directories(segops_cuda PRIVATE . ${emulator}/include)
+  target_compile_definitions(segops_cuda PRIVATE SEGOPS_EMULATED)
+  target_compile_options(segops_cuda PRIVATE -fno-strict-aliasing)  # As with nvcc, packs may alias.
+  return()
+endif()
+
+add_library(segops_cuda OBJECT ${host_sources} ${device_sources})
+target_include_directories(segops_cuda PRIVATE .)
+set_target_properties(segops_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
+  CUDA_ARCHITECTURES "${SEGOPS_CUDA_ARCHITECTURES}")
+# --fmad=false is for Interpolate's positions. These kernels wait for memory, so it costs little elsewhere.
+target_compile_options(segops_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xcompiler=-Wall,-Wextra>")
+if(SEGOPS_WERROR)
+  # A register spill in one of our own kernels then fails the build.
+  list(FILTER device_sources EXCLUDE REGEX "primitives\\.cu$")
+  set_source_files_properties(${device_sources} PROPERTIES COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warning-as-error")
+endif()
+# The static runtime lets the library load on machines without a driver.
+target_link_libraries(segops_cuda PUBLIC CUDA::cudart_static)

@@ -1,0 +1,139 @@
+// Our execution provider, a plugin that needs only the CPU build of onnxruntime. It claims the domain's
+// nodes, and leaves every other to the CPU.
+#include <cstring>
+#include <stdexcept>
+#include <vector>
+
+#include "core/op_table.h"
+#include "kernels/context.h"
+#include "ort/domain.h"
+#include "provider/memory.h"
+
+namespace segops::ort {
+namespace {
+
+constexpr char kDeviceKey[] = "device_id";
+
+struct Provider : Ep {
+  int device;
+};
+
+Status* claim_nodes(Ep*, const Graph* graph, EpGraphSupportInfo* support) {
+  return guarded(kProviderName, [&] {
+    size_t count = 0;
+    check(provider_api().Graph_GetNumNodes(graph, &count));
+    std::vector<const GraphNode*> nodes(count);
+    if (count) check(provider_api().Graph_GetNodes(graph, nodes.data(), count));
+    for (const GraphNode* node : nodes) {
+      const char* domain = nullptr;
+      check(provider_api().Node_GetDomain(node, &domain));
+      if (std::strcmp(domain, kDomain) == 0)
+        check(provider_api().EpGraphSupportInfo_AddSingleNode(support, node));
+    }
+  });
+}
+
+// Outputs that stay on the device are complete when the run returns.
+Status* end_run(Ep* self, const RunOptions*, bool should_wait) {
+  return guarded(kProviderName, [&] {
+    const cuda::DeviceScope scope(static_cast<Provider*>(self)->device);
+    if (should_wait) cuda::check(cudaStreamSynchronize(nullptr));
+  });
+}
+
+Status* create_provider(EpFactory*, const HardwareDevice* const*, const KeyValuePairs* const* metadata,
+                        size_t count, const SessionOptions*, const Logger*, Ep** result) {
+  return guarded(kProviderName, [&] {
+    if (count != 1) throw std::runtime_error("runs on one device per session");
+    auto provider = std::make_unique<Provider>();
+    provider->device = std::stoi(api.GetKeyValue(metadata[0], kDeviceKey));
+    cuda::Device::get(provider->device);  // So that a device that cannot be used fails at load.
+    provider->ort_version_supported = kApiVersion;
+    provider->GetName = [](const Ep*) -> const char* { return kProviderName; };
+    provider->GetCapability = claim_nodes;
+    provider->OnRunEnd = end_run;
+    provider->GetKernelRegistry = [](Ep*, const KernelRegistry** registry) {
+      return guarded(kProviderName, [&] { *registry = copy_kernels(); });
+    };
+    *result = provider.release();
+  });
+}
+
+// onnxruntime's own list of hardware misses GPUs in containers, and knows nothing of CUDA's numbering.
+Status* list_devices(EpFactory* factory, const HardwareDevice* const*, size_t, EpDevice** devices,
+                     size_t most, size_t* count) {
+  return guarded(kProviderName, [&] {
+    const ProviderFunctions& provider = provider_api();
+    int present = 0;
+    *count = 0;
+    cuda::check(cudaGetDeviceCount(&present));
+    for (int number = 0; number < present && *count < most; ++number) {
+      KeyValuePairs* metadata = nullptr;
+      provider.CreateKeyValuePairs(&metadata);
+      const Owned<KeyValuePairs> owner(metadata, api.ReleaseKeyValuePairs);
+      provider.AddKeyValuePair(metadata, kDeviceKey, std::to_string(number).c_str());
+      HardwareDevice* hardware = nullptr;  // Kept for as long as the process lives.
+      check(
+          provider.CreateHardwareDevice(HardwareType::kGpu, kNvidia, number, "NVIDIA", metadata, &hardware));
+      check(provider.CreateEpDevice(factory, hardware, metadata, nullptr, &devices[*count]));
+      check(provider.EpDevice_AddAllocatorInfo(devices[(*count)++], gpu_memory_info(number)));
+    }
+  });
+}
+
+EpFactory make_factory() {
+  EpFactory factory{};
+  factory.ort_version_supported = kApiVersion;
+  factory.GetName = [](const EpFactory*) -> const char* { return kProviderName; };
+  factory.GetVendor = [](const EpFactory*) { return "onnx-segops"; };
+  factory.GetVendorId = [](const EpFactory*) { return kNvidia; };
+  factory.GetVersion = [](const EpFactory*) { return "1.0.0"; };
+  factory.GetSupportedDevices = list_devices;
+  factory.CreateEp = create_provider;
+  factory.ReleaseEp = [](EpFactory*, Ep* provider) { delete static_cast<Provider*>(provider); };
+  factory.CreateAllocator = [](EpFactory*, const MemoryInfo* memory, const KeyValuePairs*,
+                               Allocator** allocator) {
+    return guarded(kProviderName, [&] {
+      int device = 0;
+      check(provider_api().MemoryInfoGetId(memory, &device));
+      *allocator = gpu_allocator(device);
+    });
+  };
+  factory.ReleaseAllocator = [](EpFactory*, Allocator*) {};
+  factory.CreateDataTransfer = [](EpFactory*, DataTransferImpl** transfer) {
+    return guarded(kProviderName, [&] { *transfer = data_transfer(); });
+  };
+  // A second stream on the device would break the library handles of onnxruntime-gpu's own provider.
+  factory.IsStreamAware = [](const EpFactory*) { return false; };
+  factory.GetNumCustomOpDomains = [](EpFactory*, size_t* count) {
+    return guarded(kProviderName, [&] { *count = 1; });
+  };
+  factory.GetCustomOpDomains = [](EpFactory*, CustomOpDomain** domains, size_t) {
+    return guarded(kProviderName, [&] { domains[0] = domain(); });
+  };
+  return factory;
+}
+
+}  // namespace
+
+SEGOPS_EXPORT Status* CreateEpFactories(const char*, const ApiBase* base, const Logger*,
+                                        EpFactory** factories, size_t most, size_t* count) noexcept {
+  if (Status* too_old = connect(*base)) return too_old;
+  static EpFactory factory = make_factory();
+  *count = lesser<size_t>(most, 1);
+  if (*count) factories[0] = &factory;
+  return nullptr;
+}
+
+SEGOPS_EXPORT Status* ReleaseEpFactory(EpFactory*) noexcept { return nullptr; }
+
+// The number of GPUs, or minus CUDA's error code. Apart from SegopsDescribe because it starts the driver,
+// which a forked process then cannot use.
+SEGOPS_EXPORT int SegopsCountGpus() noexcept {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  cudaGetLastError();
+  return result == cudaSuccess ? count : -static_cast<int>(result);
+}
+
+}  // namespace segops::ort
