@@ -39,6 +39,17 @@ class Bench:
         session = ort.InferenceSession(model.SerializeToString(), self.options(threads), [CPU_PROVIDER])
         return functools.partial(session.run, None, feeds)
 
+    @property
+    def has_stock_peers(self) -> bool:
+        return True
+
+    def tensor(self, array: np.ndarray) -> Any:
+        return self.torch.from_numpy(array)
+
+    def finished(self, call: Call) -> Call:
+        """A call of torch, made to return only when its work is done."""
+        return call
+
     @functools.cached_property
     def torch(self) -> Any:
         """The module, or None. It reads these variables when it is first imported."""
@@ -106,18 +117,21 @@ class Result:
 
 
 def measure(workload: Workload, bench: Bench) -> Result:
-    contest = workload.prepare(bench)
+    return measure_contest(workload.name, workload.target, workload.prepare(bench), bench)
+
+
+def measure_contest(title: str, target: float, contest: Contest, bench: Bench) -> Result:
     found = _last_array(contest.ours())
     for name, peer in contest.peers.items():
         expected = peer() if contest.expected is None else contest.expected
-        _compare(f"{workload.name}: {name}", found, _last_array(expected), contest.tolerance)
+        _compare(f"{title}: {name}", found, _last_array(expected), contest.tolerance)
     del found, expected
     trials = {name: time_once(peer) for name, peer in contest.peers.items()}
     contenders = {name: contest.peers[name] for name in trials if trials[name] < 2 * min(trials.values())}
     times = median_times({"ours": contest.ours, **contenders}, bench.seconds)
     peer_name = min(contenders, key=times.__getitem__)
     floor = None if contest.moved is None else contest.moved / bench.bandwidth
-    return Result(workload.name, workload.target, times["ours"], peer_name, times[peer_name], floor)
+    return Result(title, target, times["ours"], peer_name, times[peer_name], floor)
 
 
 def _last_array(result: Any) -> np.ndarray:

@@ -53,12 +53,13 @@ def merge(variant: Variant, bench: Bench) -> Contest:
 
 def resize(mode: str, layout: str, variant: Variant, bench: Bench, scale: float = 2) -> Contest:
     inputs = Inputs(variant, 64)
-    x = inputs.rows(inputs.scaled(8) * 128 * 128)
-    x = x.reshape((-1, 128, 128, inputs.width) if layout == "NHWC" else (-1, inputs.width, 128, 128))
+    side = 128 if variant.size >= 0.1 else 16
+    x = inputs.rows(inputs.scaled(8) * side * side)
+    x = x.reshape((-1, side, side, inputs.width) if layout == "NHWC" else (-1, inputs.width, side, side))
     feeds = {"X": x, "scale": np.array(scale, np.float32)}
     ours = bench.ours(models.interpolate(mode=mode, data_format=layout, dtype=x.dtype), feeds)
     peers = on_arrays(bench, torch_peers.resize, x, scale, mode, layout == "NHWC")
-    if layout == "NCHW" and mode != "area" and x.dtype == np.float32:
+    if bench.has_stock_peers and layout == "NCHW" and mode != "area" and x.dtype == np.float32:
         peers["onnxruntime Resize"] = bench.stock(onnx_peers.resize(mode, scale), {"X": x})
     return _contest(
         ours, peers, inputs, x.nbytes, partial(kernels.interpolate, x, scale, mode=mode, data_format=layout)
@@ -124,7 +125,7 @@ def softmax(as_segments: bool, variant: Variant, bench: Bench) -> Contest:
         (models.segment_softmax if as_segments else models.scatter_softmax)(**inputs.types), feeds
     )
     peers = on_arrays(bench, torch_peers.softmax, data, index, count)
-    if data.dtype == np.float32:
+    if bench.has_stock_peers and data.dtype == np.float32:
         chain = onnx_peers.softmax(count, inputs.width, index.dtype)
         peers["onnxruntime ScatterND chain"] = bench.stock(chain, {"data": data, "index": index}, threads=1)
     return _contest(

@@ -13,16 +13,22 @@ Peers = dict[str, Call]
 
 
 def on_arrays(bench: Bench, peers: Callable[..., Peers], *arguments: Any) -> Peers:
-    """The peers on tensors that share the arrays' memory, or none if torch is not installed."""
+    """The peers on the arrays as tensors, or none if torch is not installed."""
     torch = bench.torch
     if torch is None:
         return {}
-    return peers(torch, *(torch.from_numpy(a) if isinstance(a, np.ndarray) else a for a in arguments))
+    calls = peers(torch, *(bench.tensor(a) if isinstance(a, np.ndarray) else a for a in arguments))
+    return {name: bench.finished(call) for name, call in calls.items()}
 
 
 def _slots(torch: Any, lengths: Any) -> Any:
     """Where each row lies in the padded batch. Peers are given this outside the timing."""
-    return (torch.arange(int(lengths.max())) < lengths[:, None]).flatten().nonzero().flatten()
+    return (
+        (torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None])
+        .flatten()
+        .nonzero()
+        .flatten()
+    )
 
 
 def pack(torch: Any, lengths: Any, data: Any) -> Peers:
@@ -32,7 +38,7 @@ def pack(torch: Any, lengths: Any, data: Any) -> Peers:
             data.new_zeros(shape).flatten(0, 1).index_copy_(0, slots, data).view(shape)
         )
     }
-    if importlib.util.find_spec("fbgemm_gpu") is not None:
+    if data.is_cpu and importlib.util.find_spec("fbgemm_gpu") is not None:
         importlib.import_module("fbgemm_gpu")
         peers["fbgemm pack_segments"] = lambda: torch.ops.fbgemm.pack_segments(data, lengths, shape[1])
     return peers

@@ -5,7 +5,7 @@ import onnxruntime as ort
 import pytest
 
 import onnx_segops as segops
-from support.corpus import INVALID, RECORDED, VALID
+from support.corpus import INVALID, RECORDED, VALID, without_memory_size
 from support.runners import RUNNERS, run_numpy, stock_session
 
 ORT_ERRORS = ort.capi.onnxruntime_pybind11_state
@@ -38,7 +38,7 @@ def refusal(case, runner):
 
 @pytest.mark.parametrize("case", INVALID, ids=str)
 def test_invalid_case_gets_one_message_everywhere(case):
-    (message,) = {refusal(case, runner) for runner in RUNNERS}
+    (message,) = {without_memory_size(refusal(case, runner)) for runner in RUNNERS}
     assert message.startswith(f"ai.segops.{case.op} node 'it': ")
     assert case.error in message
 

@@ -1,8 +1,5 @@
 """InferenceSession as a drop-in for onnxruntime's."""
 
-import os
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +12,7 @@ import onnx_segops as segops
 from onnx_segops import models
 from support.graphs import FUNCTION, parse
 from support.known_answers import f, i
-from support.runners import BACKENDS, options, session
+from support.runners import BACKENDS, options, python, session
 
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 PACK = models.pack_segments(row_shape=(), presence_mask=False)
@@ -208,12 +205,6 @@ def test_backends_and_providers():
             segops.InferenceSession(PACK, providers=[provider], backend=backend)
     with pytest.raises(segops.InvalidInputError, match="instruction set 'mmx' cannot run"):
         session(PACK, instruction_set="mmx")
-
-
-def python(code, **environment):
-    return subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment
-    )
 
 
 def test_importing_is_light_and_exit_is_clean():

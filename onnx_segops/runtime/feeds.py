@@ -58,7 +58,8 @@ def _normalise(name: str, value: Any, dtype: np.dtype | None) -> Any:
         except (ValueError, TypeError, OverflowError) as error:
             raise InvalidInputError(f"input '{name}' cannot be read as {dtype.name}: {error}") from None
     if not isinstance(value, np.ndarray | np.generic):
-        return value
+        is_tensor = hasattr(value, "__dlpack__") and not isinstance(value, ort.OrtValue)
+        return ort.OrtValue.from_dlpack(value) if is_tensor else value
     if value.dtype.newbyteorder("=") != dtype:
         raise InvalidInputError(f"input '{name}' has type {value.dtype.name}, expected {dtype.name}")
     return np.asarray(value, dtype)  # onnxruntime would read swapped bytes as they lie.

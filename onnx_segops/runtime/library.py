@@ -17,10 +17,14 @@ _REBUILD = "run `pip install .` in the checkout"
 
 @dataclass(frozen=True)
 class Library:
-    """``instruction_sets`` lists those that this machine can run, the best last."""
+    """``instruction_sets`` lists those that this machine can run, the best last.
+
+    ``cuda`` is "none", "compiled" or "emulated".
+    """
 
     path: str
     instruction_sets: tuple[str, ...]
+    cuda: str
 
 
 def get_library_path() -> str:
@@ -41,7 +45,7 @@ def load_library() -> Library:
         raise BackendUnavailableError(
             f"the compiled library {path} is stale, built from other operator signatures: {_REBUILD}"
         )
-    return Library(str(path), tuple(description["instruction_sets"]))
+    return Library(str(path), tuple(description["instruction_sets"]), description["cuda"])
 
 
 def _find() -> Path:

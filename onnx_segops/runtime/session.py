@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,8 @@ import onnxruntime as ort
 
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.runtime import python_backend
-from onnx_segops.runtime.backends import CPU_PROVIDER, Providers, choose_backend
+from onnx_segops.runtime.backends import Providers, place
+from onnx_segops.runtime.cuda import holds_our_provider
 from onnx_segops.runtime.failures import translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, run_with_bfloat16
 from onnx_segops.runtime.library import get_library_path
@@ -57,8 +59,10 @@ def _on_whole_graph(name: str) -> Callable[..., Any]:
 class InferenceSession(ort.InferenceSession):
     """onnxruntime's session, with the ``ai.segops`` operators and ``fetch``.
 
-    ``backend`` is ``auto``, ``python``, ``cpu`` or ``cuda``. The model may be a ModelProto too. The other
-    arguments are onnxruntime's. Bad input raises InvalidInputError, and the session stays usable.
+    ``backend`` is ``auto``, ``python``, ``cpu`` or ``cuda``, and ``device_id`` chooses the GPU. The model
+    may be a ModelProto too. The other arguments are onnxruntime's.
+
+    Bad input raises InvalidInputError, and the session stays usable.
     """
 
     def __init__(
@@ -69,9 +73,11 @@ class InferenceSession(ort.InferenceSession):
         provider_options: Sequence[dict[Any, Any]] | None = None,
         *,
         backend: str = "auto",
+        device_id: int | None = None,
         **kwargs: Any,
     ) -> None:
-        self._backend = choose_backend(backend, providers)
+        self._placement = place(backend, providers, provider_options, device_id)
+        self._backend = self._placement.backend
         self._source = _path_or_bytes(path_or_bytes)
         self._arguments = (sess_options or ort.SessionOptions(), providers, provider_options, kwargs)
         self._owns_options = sess_options is None
@@ -80,25 +86,27 @@ class InferenceSession(ort.InferenceSession):
         self._open(run_only=not self._arguments[0].optimized_model_filepath)
 
     def _open(self, run_only: bool) -> None:
-        options, providers, provider_options, kwargs = self._arguments
+        options, _, _, kwargs = self._arguments
         output_limit(options)
-        if not providers and not options.has_providers():
-            providers = [CPU_PROVIDER]
         with _creation_lock:
             prepared = prepare(self._source, self._backend, options, run_only)
             if prepared.data_folder and self._owns_options and not config_entry(options, EXTERNAL_DATA_ENTRY):
                 # Ours can keep the entry, which spares the warning that onnxruntime logs on a change.
                 options.add_session_config_entry(EXTERNAL_DATA_ENTRY, prepared.data_folder)
+            providers = self._placement.apply(options)
             if self._backend == "python":
                 python_backend.register(options)
             else:
                 options.register_custom_ops_library(get_library_path())
             try:
-                with external_data_in(prepared.data_folder, options):
+                with external_data_in(prepared.data_folder, options), warnings.catch_warnings():
+                    if holds_our_provider(options):  # Overriding it is what reused options need.
+                        warnings.filterwarnings("ignore", "Specified 'providers'")
                     kwargs = {**kwargs, "enable_fallback": 0}
-                    super().__init__(prepared.source, options, providers, provider_options, **kwargs)
+                    super().__init__(prepared.source, options, providers, **kwargs)
             except Exception as error:
                 raise translate(error) from None
+        self._placement.confirm(self.get_providers())
         self._prepared = prepared
         self._describe(prepared)
 
@@ -226,7 +234,7 @@ class InferenceSession(ort.InferenceSession):
         self, providers: Providers | None = None, provider_options: Sequence[dict[Any, Any]] | None = None
     ) -> None:
         """Opens the model again on other providers, which must suit the session's backend."""
-        choose_backend(self._backend, providers)
+        self._placement = place(self._backend, providers, provider_options, None)
         options, _, _, kwargs = self._arguments
         self._arguments, self._whole_session = (options, providers, provider_options, kwargs), None
         self._open(run_only=self._prepared.is_run_only)

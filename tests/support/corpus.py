@@ -1,6 +1,7 @@
 """The case corpus: recorded cases, cases with known answers, and bad input."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,11 @@ def _recorded():
                 entry["num_outputs"],
                 tolerance=(1e-5, 2e-5),
             )
+
+
+def without_memory_size(message):
+    """The one part of a refusal that depends on the device."""
+    return re.sub(r"\d+ \(this \w+'s memory\)", "the memory", message)
 
 
 RECORDED = list(_recorded())

@@ -38,14 +38,14 @@ def _moving():
     yield bad("pad_type", op, [*pair, i(0)], "pad_value has type int64, expected float32")
     yield bad("pad_rank", op, [*pair, f([0])], "pad_value has shape [1], expected rank 0")
     yield bad("scalar_data", op, [i([1]), f(0)], "data has shape [], expected rank 1 or more")
-    yield bad("beyond_memory", op, pair, "this machine's memory", max_length=2**50)
+    yield bad("beyond_memory", op, pair, "is too large", max_length=2**50)
     yield bad("beyond_64_bits", op, pair, "overflows 64 bits", max_length=2**62)
     yield bad("flag", op, pair, "attribute pad_minf is 2, expected 0 or 1", pad_minf=2)
     yield bad("choice", op, pair, "is 'clip', expected truncate or error", on_overflow="clip")
     op = "UnpackSegments"
     yield bad("too_long", op, [i([1, 3]), zeros(2, 2)], too_long)
     yield bad("starts", op, [i([0]), zeros(1, 2)], "expected lengths or offsets", encoding="starts")
-    yield bad("beyond_memory", "SegmentIds", [i([2**50])], "this machine's memory")
+    yield bad("beyond_memory", "SegmentIds", [i([2**50])], "is too large")
     yield bad("wrapping_sum", "SegmentIds", [i([2**62] * 4)], "sum to more than")
     yield bad("falling", "SegmentIds", [i([3, 2])], "[1] is 2, expected at least 3", encoding="offsets")
     yield bad("wrapping_sum", "SplitByRef", [zeros(0)], "sums to more than", 4, sections=[2**62] * 4)
@@ -57,7 +57,7 @@ def _moving():
     yield bad("integers", op, [image.astype(np.int32), f(2)], "expected a float type", mode="area")
     yield bad("empty_axis", op, [zeros(1, 1, 0, 2), None, i([2, 2])], "no empty spatial axis")
     yield bad("huge_scale", op, [image, f(1e30)], "scale 1e+30 takes axis 2 of X from 2 to 2e+30")
-    yield bad("beyond_memory", op, [image, f(1e8)], "this machine's memory")
+    yield bad("beyond_memory", op, [image, f(1e8)], "is too large")
     yield bad("beyond_64_bits", op, [image, None, i([2**40] * 2)], "overflows 64 bits")
 
 
@@ -93,7 +93,7 @@ def _reducing():
             yield bad(
                 "initial", op, inputs(i([0, 0]), None, zeros(2, 1)), "initial has shape [2, 1], expected [2]"
             )
-            yield bad("beyond_memory", op, inputs(i([0, 2**50])), "this machine's memory")
+            yield bad("beyond_memory", op, inputs(i([0, 2**50])), "is too large")
             yield bad("greatest", op, inputs(i([0, INT64_MAX])), f"index[1] is {INT64_MAX}")
     op, edges = "GatherScatterReduce", [i([0]), i([0]), None, None]
     yield bad("source", op, [zeros(2), i([2]), i([0])], "source[0] is 2, expected an index in [0, 2)")

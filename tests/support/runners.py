@@ -1,15 +1,20 @@
 """Every way to run a case."""
 
 import functools
+import os
+import subprocess
+import sys
 
 import onnxruntime as ort
 
 import onnx_segops as segops
+from onnx_segops.runtime.backends import why_unavailable
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas import SIGNATURES
 
 INSTRUCTION_SETS = load_library().instruction_sets
-BACKENDS = ["python", "cpu"]
+HAS_CUDA = why_unavailable("cuda") is None
+BACKENDS = ["python", "cpu", *["cuda"] * HAS_CUDA]
 
 
 def options(threads=1, **entries):
@@ -36,6 +41,13 @@ def stock_session(model, threads=1, **entries):
     )
 
 
+def python(code, **environment):
+    """Runs code in a process of its own."""
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment
+    )
+
+
 def run_numpy(case):
     results = getattr(segops.kernels, SIGNATURES[case.op].function_name)(*case.inputs, **case.attrs)
     return list(results) if isinstance(results, tuple) else [results]
@@ -56,4 +68,5 @@ RUNNERS = {
     "reference": run_reference,
     "python": functools.partial(run_session, backend="python"),
     **{name: functools.partial(run_session, instruction_set=name) for name in INSTRUCTION_SETS},
+    **({"cuda": functools.partial(run_session, backend="cuda")} if HAS_CUDA else {}),
 }

@@ -1,0 +1,120 @@
+"""The cuda backend's placement of nodes and tensors. Runs on a GPU, or on the emulated build."""
+
+import json
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+import onnx_segops as segops
+from onnx_segops import kernels, models
+from onnx_segops.runtime.cuda import OUR_PROVIDER, gpu_count
+from support.graphs import parse
+from support.known_answers import f, i
+from support.runners import HAS_CUDA, options, python, session
+
+pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU, or the emulated build")
+
+CHAIN = parse("""g (int64[N] n, float[T] x) => (float[?] y) {
+    packed = ai.segops.PackSegments(n, x)
+    rows = ai.segops.UnpackSegments(n, packed)
+    y = ai.segops.SegmentReduce(rows, n)
+}""")
+FEEDS = {"n": i([1, 2]), "x": f([1, 2, 3])}
+
+
+def on_gpu(array, device=0):
+    return ort.OrtValue.ortvalue_from_numpy(array, "gpu", device, 0x10DE)
+
+
+def test_tensors_stay_on_the_device_between_our_nodes(tmp_path):
+    settings = options()
+    settings.enable_profiling, settings.profile_file_prefix = True, str(tmp_path / "profile")
+    s = segops.InferenceSession(CHAIN, settings, [OUR_PROVIDER])
+    assert s.backend == "cuda" and s.run(None, FEEDS)[0].tolist() == [1, 5]
+    with open(s.end_profiling()) as file:
+        nodes = [event["args"] for event in json.load(file) if event["cat"] == "Node"]
+    expected = [(op, OUR_PROVIDER) for op in ("PackSegments", "UnpackSegments", "SegmentReduce")]
+    assert [(node["op_name"], node["provider"]) for node in nodes] == expected
+
+
+def test_device_tensors_go_in_and_come_out():
+    device = gpu_count() - 1
+    s = segops.InferenceSession(CHAIN, options(), backend="cuda", device_id=device)
+    values = {name: on_gpu(array, device) for name, array in FEEDS.items()}
+    binding = s.io_binding()
+    binding.bind_ortvalue_input("n", values["n"])
+    binding.bind_input("x", "cuda", device, np.float32, [3], values["x"].data_ptr())
+    binding.bind_output("y", "cuda", device)
+    s.run_with_iobinding(binding)
+    (y,) = binding.get_outputs()
+    assert y.__dlpack_device__() == (2, device)  # DLPack's number for CUDA.
+    assert binding.copy_outputs_to_cpu()[0].tolist() == [1, 5]
+
+    class Tensor:
+        """As torch's and CuPy's tensors appear."""
+
+        __dlpack__, __dlpack_device__ = y.__dlpack__, y.__dlpack_device__
+
+    assert s.run(None, {"n": i([2]), "x": Tensor()})[0].tolist() == [6]
+
+
+def test_unaligned_device_tensors_give_the_same_bits():
+    data, lengths = np.random.default_rng(0).standard_normal((3000, 8), np.float32), i([40, 2900, 60])
+    s, shifted = session(models.segment_reduce(), "cuda"), on_gpu(np.append(np.float32(0), data))
+    binding = s.io_binding()
+    binding.bind_input("data", "cuda", 0, np.float32, data.shape, shifted.data_ptr() + 4)
+    binding.bind_cpu_input("segments", lengths)
+    binding.bind_output("reduced")
+    s.run_with_iobinding(binding)
+    np.testing.assert_array_equal(
+        binding.copy_outputs_to_cpu(), s.run(None, {"data": data, "segments": lengths})
+    )
+
+
+def test_stream_order_after_a_standard_operator():
+    model = parse("""g (int64[N] n, float[T, W] x) => (float[?, ?] y) {
+        r = Relu(x)
+        y = ai.segops.SegmentReduce(r, n)
+    }""")
+    s = session(model, "cuda")
+    x, lengths = np.random.default_rng(0).integers(-9, 9, (20_000, 64)).astype(np.float32), i([5000] * 4)
+    for sign in (1, -1) * 3:
+        expected = kernels.segment_reduce(np.maximum(sign * x, 0), lengths)
+        np.testing.assert_array_equal(s.run(None, {"n": lengths, "x": sign * x})[0], expected)
+
+
+def test_options_serve_the_gpu_and_then_the_cpu():
+    shared = options()
+    sessions = [segops.InferenceSession(CHAIN, shared, backend=b) for b in ("cuda", "cpu", "python", "cuda")]
+    assert [s.get_providers()[0] == "CPUExecutionProvider" for s in sessions] == [False, True, True, False]
+    assert [s.run(None, FEEDS)[0].tolist() for s in sessions] == [[1, 5]] * 4
+
+
+def test_settings_that_are_refused():
+    with pytest.raises(segops.InvalidInputError, match="device_id is 99"):
+        segops.InferenceSession(CHAIN, backend="cuda", device_id=99)
+    with pytest.raises(segops.InvalidInputError, match="enable_cuda_graph is refused"):
+        segops.InferenceSession(CHAIN, providers=[(OUR_PROVIDER, {"enable_cuda_graph": True})])
+
+
+def test_the_provider_alone_brings_the_operators():
+    result = python("""
+import numpy as np, onnxruntime as ort, onnx_segops as segops
+ort.register_execution_provider_library("any name", segops.get_library_path())
+options = ort.SessionOptions()
+options.add_provider_for_devices([d for d in ort.get_ep_devices() if d.ep_vendor == "onnx-segops"][:1], {})
+s = ort.InferenceSession(segops.models.segment_ids().SerializeToString(), options)
+print(s.get_providers()[0], s.run(None, {"segments": np.array([1, 2])})[0])
+""")
+    assert (result.returncode, result.stdout) == (0, f"{OUR_PROVIDER} [0 1 1]\n"), result.stderr
+
+
+def test_without_a_visible_gpu():
+    code = """
+import onnx_segops as s
+print(s.InferenceSession(s.models.fetch()).backend)
+s.InferenceSession(s.models.fetch(), backend="cuda")
+"""
+    result = python(code, CUDA_VISIBLE_DEVICES="")
+    assert result.stdout == "cpu\n" and "no NVIDIA GPU is visible" in result.stderr
