@@ -26,7 +26,7 @@ if(SEGOPS_WERROR)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()
 if(SEGOPS_SANITIZE)
-  add_compile_options(-O1 -g1 -fsanitize=${SEGOPS_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options(-Og -g1 -fsanitize=${SEGOPS_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${SEGOPS_SANITIZE})
 endif()
 

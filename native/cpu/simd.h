@@ -12,9 +12,14 @@
 #include "core/dtype.h"
 #include "core/portable.h"
 
-#define SEGOPS_INLINE inline __attribute__((always_inline))
+#ifdef __SANITIZE_ADDRESS__  // With a check at every access, all those copies take many minutes to compile.
+#define SEGOPS_INLINE_LAMBDA
+#define SEGOPS_UNROLL
+#else
 #define SEGOPS_INLINE_LAMBDA __attribute__((always_inline))
 #define SEGOPS_UNROLL _Pragma("GCC unroll 16")
+#endif
+#define SEGOPS_INLINE inline SEGOPS_INLINE_LAMBDA
 
 // Tests set this to run the widest layout on a processor that lacks its instructions.
 #ifndef SEGOPS_VECTOR_BYTES
