@@ -6,6 +6,8 @@ Importing the package registers the schemas of the ``ai.segops`` domain with onn
 from onnx_segops import kernels, models
 from onnx_segops.errors import BackendUnavailableError, InvalidInputError, InvalidModelError
 from onnx_segops.kernels.reference import ReferenceEvaluator, reference_ops
+from onnx_segops.passes.lower import lower, make_portable
+from onnx_segops.passes.optimize import diagnose, optimize
 from onnx_segops.passes.tap import tap
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.session import InferenceSession
@@ -24,11 +26,15 @@ __all__ = [
     "InvalidModelError",
     "ReferenceEvaluator",
     "check_model",
+    "diagnose",
     "get_library_path",
     "kernels",
+    "lower",
     "make_model",
     "make_node",
+    "make_portable",
     "models",
+    "optimize",
     "reference_ops",
     "tap",
 ]

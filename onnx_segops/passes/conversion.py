@@ -1,0 +1,68 @@
+"""Takes a model to onnx-ir and back without losing anything."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from onnx_segops.errors import InvalidModelError
+from onnx_segops.schemas.files import ModelSource
+from onnx_segops.schemas.graphs import remove_where, walk_graphs
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def folder_of(source: ModelSource) -> Path | None:
+    """Where the model's external data lies, if that is known."""
+    return Path(source).absolute().parent if isinstance(source, str | os.PathLike) else None
+
+
+def to_ir(
+    proto: onnx.ModelProto, folder: Path | None, inlined: Collection[ir.OperatorIdentifier]
+) -> ir.Model:
+    """The model in topological order, with those local functions inlined. ``proto`` may be changed."""
+    for graph in walk_graphs(proto.graph):  # onnx-ir has no sparse tensors: they travel as empty dense ones.
+        for sparse in graph.sparse_initializer:
+            stand_in = graph.initializer.add(name=sparse.values.name, data_type=onnx.TensorProto.UNDEFINED)
+            stand_in.doc_string = sparse.SerializeToString().hex()
+    try:
+        model = ir.from_proto(proto)
+        model.graph.sort()
+        if inlined:
+            InlinePass(criteria=lambda function: function.identifier() in inlined)(model)
+    except (ValueError, RuntimeError) as error:
+        raise InvalidModelError(f"cannot read the model's graph: {_root_cause(error)}") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    if folder is not None:
+        ir.external_data.set_base_dir(model.graph, folder)
+    return model
+
+
+def to_proto(model: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:
+    proto = ir.to_proto(model)
+    for graph in walk_graphs(proto.graph):
+        sparse = {
+            t.name: t.doc_string for t in graph.initializer if t.data_type == onnx.TensorProto.UNDEFINED
+        }
+        graph.sparse_initializer.extend(
+            onnx.SparseTensorProto.FromString(bytes.fromhex(t)) for t in sparse.values()
+        )
+        for field in (graph.initializer, graph.value_info):
+            remove_where(field, lambda item, names=sparse: item.name in names)  # type: ignore[misc]
+    proto.training_info.extend(original.training_info)
+    for field in ("input", "output"):  # Exactly as they were declared.
+        proto.graph.ClearField(field)  # type: ignore[arg-type]
+        getattr(proto.graph, field).extend(getattr(original.graph, field))
+    return proto
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _root_cause(error.__cause__)

@@ -1,0 +1,20 @@
+"""What ``optimize`` and ``diagnose`` have to say."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One remark on one node.
+
+    ``kind`` is ``rewrite`` (it can be replaced), ``left`` (a near miss), ``wrong`` (a known faulty export)
+    or ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export).
+    """
+
+    kind: Literal["rewrite", "left", "wrong", "risk"]
+    node: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.node}: {self.message}"

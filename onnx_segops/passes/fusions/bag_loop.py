@@ -1,0 +1,131 @@
+"""A Loop that reduces one run of rows per turn, into EmbeddingBag or SegmentReduce."""
+
+import onnx_ir as ir
+from onnx import TensorProto
+
+from onnx_segops.passes.fusions._writing import embedding_bag, has_one_weight_per_row
+from onnx_segops.passes.meaning import bags, idioms, loops, sizes
+from onnx_segops.passes.meaning.bags import Bag, Bags
+from onnx_segops.passes.meaning.contents import CASTS
+from onnx_segops.passes.meaning.idioms import Lookup
+from onnx_segops.passes.meaning.nodes import attribute, kind, operands
+from onnx_segops.passes.meaning.shapes import TO_THE_END
+from onnx_segops.passes.site import Fusion, NearMiss, Site
+from onnx_segops.schemas.types import FLOAT
+
+
+def _rewrite(site: Site) -> ir.Value | None:
+    facts, op = site.facts, site.op
+    turns = loops.turns(facts, site.node)
+    found = turns and bags.bags(facts, turns)
+    if found is None:
+        loop = site.node if kind(site.node) == "Loop" else facts.made_by(site.node.inputs[0], "Loop")
+        inner = {kind(node) for node in attribute(loop, "body").all_nodes()} if loop else set()
+        if "Slice" in inner and inner & bags.REDUCERS.keys():
+            raise NearMiss("the loop reduces slices, but is not known to reduce one run of rows per turn")
+        return None
+    bag = found.usual
+    element_type = facts[bag.table or bag.rows].element_type
+    if element_type not in FLOAT:
+        raise NearMiss("its rows are not of a float type")
+    segments, encoding = _segments(site, found)
+    overshoots = found.last.to_the_end and encoding == "offsets"
+    if overshoots and bag.reduction != "mean":
+        segments = _to_the_end(site, found)
+
+    rows = _lookup(site, bag)
+    source = bag.rows if rows is None else rows.table
+    empty = None if bag.empty == int(bag.reduction == "prod") else site.scalar(bag.empty, source)
+    options = {"reduction": bag.reduction, "encoding": encoding}
+    if rows is None and bag.padding is None:
+        result = op.SegmentReduce(bag.rows, segments, empty, **options)
+    else:
+        padding = None if bag.padding is None else _padding(site, bag.padding, rows)
+        assert rows is not None
+        count = facts[bag.rows].rows or 0
+        if bag.weights is not None and facts[bag.weights].rows != count:
+            weights = op.Slice(bag.weights, [0], site.shape([count]))
+            result = op.EmbeddingBag(
+                rows.table, bag.rows, segments, weights, empty, wrap_negative=1, **options
+            )
+        else:
+            result = embedding_bag(site, rows, count, segments, empty, padding_idx=padding, **options)
+    if facts[source].element_type != element_type:
+        result = op.Cast(result, to=element_type)
+    return _recounted(site, found, result) if overshoots and bag.reduction == "mean" else result
+
+
+def _segments(site: Site, found: Bags) -> tuple[ir.Value, str]:
+    facts = site.facts
+    count = (facts[found.bounds].rows or 0) - 1
+    if found.count not in (count, sizes.at_least_zero(count)):
+        raise NearMiss("the loop is not known to take one turn per bag")
+    joined = facts.made_by(found.bounds, "Concat")
+    if joined is not None and len(joined.inputs) == 2:
+        starts, end = operands(joined)
+        if facts[end].scalar in bags.row_counts(facts, found.usual.rows):
+            return idioms.elements(facts, starts) if facts[facts.flat(starts)].rank == 1 else starts, "starts"
+    return found.bounds, "offsets"
+
+
+def _lookup(site: Site, bag: Bag) -> Lookup | None:
+    facts = site.facts
+    if bag.table is not None:
+        return Lookup(bag.table, bag.rows, () if bag.weights is None else (bag.weights,))
+    # The exporter takes other types through float32. That can go if the result is cast straight back.
+    result, rows = site.node.outputs[0], bags.without_cast(facts, bag.rows)
+    targets = {_cast_target(site, node) for node in result.consumers()}
+    if (
+        result.is_graph_output()
+        or targets != {facts[rows].element_type}
+        or facts[rows].element_type not in FLOAT
+    ):
+        rows = bag.rows
+    found = idioms.weighted_lookup(facts, rows)
+    return found if found is not None and has_one_weight_per_row(site, found) else None
+
+
+def _cast_target(site: Site, node: ir.Node) -> int | None:
+    if kind(node) not in CASTS:
+        return None
+    like = operands(node)[-1]
+    if node.op_type == "Cast":
+        return attribute(node, "to")
+    return site.facts[like].element_type if site.facts.can_read(site.node, like) else None
+
+
+def _padding(site: Site, padding: tuple[ir.Value, int, sizes.Size], rows: Lookup | None) -> int:
+    ids, number, wrap = padding
+    if rows is None or idioms.elements(site.facts, ids) is not rows.index:
+        raise NearMiss("the ids that it compares with the padding are not known to be those that it looks up")
+    height = site.facts[rows.table].rows
+    if wrap != height or number < 0 or (isinstance(height, int) and number >= height):
+        raise NearMiss(
+            "it does not treat a negative id as the padding row that it stands for, as EmbeddingBag does"
+        )
+    return number
+
+
+def _to_the_end(site: Site, found: Bags) -> ir.Value:
+    """The offsets, with the last bag extended to the last row unless it is empty."""
+    op, bounds = site.op, site.op.Cast(found.bounds, to=TensorProto.INT64)
+    start, end = op.Gather(bounds, [-2]), op.Gather(bounds, [-1])
+    rows = site.size(site.facts[found.usual.rows].rows or 0)
+    return op.Concat(op.Slice(bounds, [0], [-1]), op.Where(op.Equal(start, end), end, rows), axis=0)
+
+
+def _recounted(site: Site, found: Bags, means: ir.Value) -> ir.Value:
+    """The means, with the last divided by the count of all rows from its start on."""
+    op, rows = site.op, site.facts[found.usual.rows]
+    starts = op.Cast(op.Slice(found.bounds, [0], [-1]), to=TensorProto.INT64)
+    counts = [
+        op.Max(
+            op.Cast(op.Sub(op.Slice(bounds, [1], [TO_THE_END]), starts), to=rows.element_type),
+            site.scalar(1, found.usual.rows),
+        )
+        for bounds in (op.Cast(found.bounds, to=TensorProto.INT64), _to_the_end(site, found))
+    ]
+    return op.Mul(means, op.Reshape(op.Div(*counts), [-1] + [1] * (len(rows.shape or ()) - 1)))
+
+
+FUSION = Fusion(1, ("Loop", "ConcatFromSequence"), _rewrite)

@@ -1,0 +1,49 @@
+"""Unique, and a sum scattered by its inverse, into MergeSelectedRows."""
+
+import onnx_ir as ir
+
+from onnx_segops.passes.meaning import scatters
+from onnx_segops.passes.meaning.nodes import RESHAPES, attribute, kind, operands, reads
+from onnx_segops.passes.site import Fusion, Site
+from onnx_segops.schemas.types import INDEX
+
+
+def _rewrite(site: Site) -> ir.Value | None:
+    facts = site.facts
+    found = scatters.read(facts, site.node)
+    unique = None if found is None else facts.made_by(found.index, "Unique")
+    if found is None or unique is None or unique.outputs[2:3] != (found.index,):
+        return None
+    rows, distinct = operands(unique)[0], unique.outputs[0]
+    if found.reduction != "sum" or not found.starts_from(facts, 0) or found.count != facts[distinct].rows:
+        return None
+    if not attribute(unique, "sorted", 1) or facts[rows].element_type not in INDEX or facts[rows].rank != 1:
+        return None
+    # If Unique has to stay, merging would only sort the rows a second time.
+    if unique.graph is not site.node.graph or _depends_on(found.data, unique):
+        return None
+    if not all(_feeds_only(value, site.node) for value in unique.outputs[1:]):
+        return None
+    merged_rows, merged_values = site.op.several("MergeSelectedRows", 2, rows, found.data)
+    site.also.append((distinct, merged_rows))
+    return merged_values
+
+
+def _feeds_only(value: ir.Value, consumer: ir.Node) -> bool:
+    return not value.is_graph_output() and all(
+        node is consumer or (kind(node) in RESHAPES and _feeds_only(node.outputs[0], consumer))
+        for node in value.consumers()
+    )
+
+
+def _depends_on(value: ir.Value, ancestor: ir.Node) -> bool:
+    seen, stack = set[ir.Node](), [value]
+    while stack:
+        node = stack.pop().producer()
+        if node is not None and node not in seen:
+            seen.add(node)
+            stack += reads(node)
+    return ancestor in seen
+
+
+FUSION = Fusion(4, ("ScatterReduce",), _rewrite)

@@ -1,0 +1,155 @@
+"""Signs of an export that is wrong, or that goes wrong on some inputs. Nothing here repairs a model."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_segops.passes.findings import Finding
+from onnx_segops.passes.meaning import bags, idioms, loops, scatters
+from onnx_segops.passes.meaning.facts import Facts
+from onnx_segops.passes.meaning.nodes import kind, label, operands
+from onnx_segops.passes.meaning.scatters import Scatter
+
+_AGAIN = "export with onnx_segops.torch.export"
+
+
+def hazards(model: ir.Model) -> list[Finding]:
+    facts = Facts(model)
+    # torch's legacy exporter records one run; the dynamo exporter writes IR version 10 or later.
+    traced = model.producer_name == "pytorch" and model.ir_version < 10
+    found: list[Finding] = []
+    for node in model.graph.all_nodes():
+        if kind(node) in scatters.STANDARD:
+            found += _race(facts, node)
+            if (rows := scatters.read(facts, node)) is not None:
+                found += (*_overwrite(facts, rows), *_clamp(facts, rows))
+                found += _frozen_count(facts, rows) if traced else ()
+        elif kind(node) in ("Loop", "ConcatFromSequence"):
+            found += _bags(facts, node)
+        elif kind(node) == "Sub" and traced:
+            found += _frozen_offsets(facts, node)
+    return found
+
+
+def _never_repeats(facts: Facts, index: ir.Value) -> bool:
+    array = facts[index].array
+    if array is not None:
+        return array.ndim == 0 or len(np.unique(array, axis=0)) == len(array)
+    source = facts.made_by(idioms.elements(facts, index), "Range", "NonZero", "TopK")
+    return source is not None or facts[index].size == 1
+
+
+def _race(facts: Facts, node: ir.Node) -> Iterator[Finding]:
+    reduces = node.op_type == "ScatterND" and scatters.reduction_of(node) != "none"
+    if reduces and not _never_repeats(facts, operands(node)[1]):
+        yield Finding(
+            "risk",
+            label(node),
+            "onnxruntime's ScatterND has a race on repeated indices, and gives wrong results on more than one "
+            "thread. ScatterReduce does not; where this node stays, set intra_op_num_threads to 1",
+        )
+
+
+def _overwrite(facts: Facts, rows: Scatter) -> Iterator[Finding]:
+    if rows.reduction != "none" or rows.initial is None or rows.node.op_type == "ScatterND":
+        return
+    if facts[rows.data].fill is not None or _never_repeats(facts, rows.index):
+        return
+    first, effect = scatters.scatter(facts, rows.initial), "of rows that share an index, only the last counts"
+    if (
+        first
+        and facts[first.data].fill == 0
+        and first.reduction == "none"
+        and scatters.same_segments(facts, first, rows)
+    ):
+        message = f"scatter_reduce(mean, include_self=False) was exported as an overwrite: {effect}"
+        yield Finding("wrong", label(rows.node), f"{message}. Divide a sum by a count, or {_AGAIN}")
+    elif facts[rows.initial].fill == 0 and (_is_added(rows.node) or _takes_one_row(facts, rows)):
+        message = f"index_add or scatter_add was exported as an overwrite: {effect}"
+        yield Finding(
+            "wrong", label(rows.node), f"{message}. Use scatter_add at opset 16 or later, or {_AGAIN}"
+        )
+    else:
+        message = f"it overwrites: {effect}. torch's dynamo exporter writes this for scatter_reduce(mean) too"
+        yield Finding("risk", label(rows.node), f"{message}; if a mean was meant, {_AGAIN}")
+
+
+def _is_added(node: ir.Node) -> bool:
+    return any(kind(consumer) == "Add" for consumer in node.outputs[0].consumers())
+
+
+def _takes_one_row(facts: Facts, rows: Scatter) -> bool:
+    """The legacy exporter expands the updates of an index_add to the shape of the first row of its input."""
+    spread = operands(rows.node)[2].producer()
+    shape = facts.made_by(spread.inputs[1], "Shape") if spread and kind(spread) == "Expand" else None
+    return shape is not None and facts.made_by(shape.inputs[0], "Slice") is not None
+
+
+def _clamp(facts: Facts, rows: Scatter) -> Iterator[Finding]:
+    if rows.reduction not in ("max", "min") or facts[rows.data].fill is not None:
+        return
+    effect = f"{rows.reduction} is clamped at zero: a segment of {'negative' if rows.reduction == 'max' else 'positive'} values gives 0"
+    first = scatters.scatter(facts, rows.initial)
+    if first is not None and first.starts_from(facts, 0) and scatters.bounded_by_extreme(facts, first, rows):
+        if any(kind(node) == "Sub" for node in _readers(facts, rows.node.outputs[0])):
+            message = f"{effect}, so a softmax over values far below zero underflows"
+            yield Finding("risk", label(rows.node), f"{message}. Use the dynamo exporter, or {_AGAIN}")
+        else:
+            yield Finding("wrong", label(rows.node), f"{effect}. Use the dynamo exporter, or {_AGAIN}")
+    elif rows.starts_from(facts, 0) and not _is_extreme(facts, rows.data):
+        if rows.reduction == "min" or not facts.made_by(rows.data, "Relu", "Exp", "Abs", "Sigmoid"):
+            yield Finding("risk", label(rows.node), f"{effect}. If that is not meant, use include_self=False")
+
+
+def _is_extreme(facts: Facts, value: ir.Value) -> bool:
+    """Whether one number is spread over all the updates."""
+    spread = facts.made_by(value, "Expand")
+    return spread is not None and facts[operands(spread)[0]].size == 1
+
+
+def _readers(facts: Facts, value: ir.Value) -> Iterator[ir.Node]:
+    """The nodes that use the value, or rows of it."""
+    for node in value.consumers():
+        if kind(node) in ("Identity", "Gather"):
+            yield from _readers(facts, node.outputs[0])
+        else:
+            yield node
+
+
+def _frozen_count(facts: Facts, rows: Scatter) -> Iterator[Finding]:
+    if rows.reduction == "none" or rows.initial is None or facts[rows.initial].fill is None:
+        return
+    if isinstance(rows.count, int) and not isinstance(facts[rows.index].size, int):
+        yield Finding(
+            "risk",
+            label(rows.node),
+            f"the number of segments is frozen at {rows.count}. If it was computed from the example input, as "
+            f"int(index.max()) + 1 is, other inputs fail; pass it as a size, or {_AGAIN}",
+        )
+
+
+def _frozen_offsets(facts: Facts, node: ir.Node) -> Iterator[Finding]:
+    positions, starts = operands(node)
+    rows = idioms.lookup(facts, starts) if idioms.range_limit(facts, positions) else None
+    if rows is not None and facts[rows.table].constant is not None and facts[rows.index].constant is None:
+        message = "the segments' offsets were frozen at export, so rows go to the wrong places"
+        yield Finding("wrong", label(node), f"{message}. Use the dynamo exporter, or {_AGAIN}")
+
+
+def _bags(facts: Facts, node: ir.Node) -> Iterator[Finding]:
+    turns = loops.turns(facts, node)
+    found = turns and bags.bags(facts, turns)
+    if found is None:
+        return
+    if math.isinf(found.usual.empty):
+        message = f"an empty bag gives {found.usual.empty}, where torch gives 0"
+        yield Finding("risk", label(node), f"{message}. Use the dynamo exporter, or {_AGAIN}")
+    if (
+        found.last.to_the_end
+        and not facts.made_by(found.bounds, "Concat")
+        and facts[found.bounds].constant is None
+    ):
+        message = f"the last bag's {found.usual.reduction} also covers the ids past the last offset"
+        yield Finding("risk", label(node), f"{message}. Feed no such ids, or {_AGAIN}")

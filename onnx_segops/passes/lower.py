@@ -1,0 +1,110 @@
+"""``lower`` and ``make_portable``: the way back to standard ONNX."""
+
+import hashlib
+import importlib
+from collections.abc import Callable, Sequence
+
+import onnx
+import onnx_ir as ir
+from onnx import helper
+
+from onnx_segops.passes import forms
+from onnx_segops.passes.builder import Builder
+from onnx_segops.passes.conversion import copy_of
+from onnx_segops.passes.forms._call import Call
+from onnx_segops.passes.opsets import raise_opset, standard_opset
+from onnx_segops.schemas import DOMAIN
+from onnx_segops.schemas.analysis import CheckedNode, analyse
+from onnx_segops.schemas.authoring import IR_VERSION, OPSET
+from onnx_segops.schemas.files import ModelSource, read_model
+from onnx_segops.schemas.graphs import Namer, remove_where
+from onnx_segops.schemas.inlining import inline_users
+
+
+def lower(model: ModelSource) -> onnx.ModelProto:
+    """A copy of the model in standard operators only, right on valid input. A Fetch becomes an Identity."""
+    lowered, nodes = _prepared(model)
+    namer = Namer(lowered.graph)
+    for node in reversed(
+        nodes
+    ):  # From the back, so that positions hold, and inner graphs before their owners.
+        stem = node.proto.name or node.proto.output[0]
+        body = _standard_form(
+            node, node.proto.input, node.proto.output, lambda op, s=stem: namer(f"{s}/{op}")
+        )  # type: ignore[misc]
+        body[-1].name, body[-1].doc_string = node.proto.name or body[-1].name, node.proto.doc_string
+        body[-1].metadata_props.extend(node.proto.metadata_props)
+        del node.graph.node[node.position]
+        for standard in reversed(body):
+            node.graph.node.insert(node.position, standard)
+    for imports in (lowered.opset_import, *(function.opset_import for function in lowered.functions)):
+        remove_where(imports, lambda opset: opset.domain == DOMAIN)
+    return lowered
+
+
+def make_portable(model: ModelSource) -> onnx.ModelProto:
+    """A copy of the model with the standard form of each of our nodes as a local function.
+
+    Stock onnxruntime runs the functions. Where our kernels are loaded, they run instead.
+    """
+    portable, nodes = _prepared(model)
+    functions: dict[str, onnx.FunctionProto] = {}
+    for node in nodes:
+        while not node.proto.output[-1]:
+            node.proto.output.pop()
+        function = _function(node, standard_opset(portable))
+        # A function has one set of inputs, outputs and types, so each set is an overload.
+        digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()[:12]
+        function.overload = node.proto.overload = digest
+        functions[digest] = function
+    portable.functions.extend(functions.values())
+    if functions:
+        portable.ir_version = max(portable.ir_version, IR_VERSION)
+    return portable
+
+
+def _prepared(source: ModelSource) -> tuple[onnx.ModelProto, list[CheckedNode]]:
+    """A copy without earlier standard forms and at an opset that has what they need, and our nodes in it."""
+    model = copy_of(inline_users(read_model(source)))
+    nodes = analyse(model)
+    remove_where(model.functions, lambda function: function.domain == DOMAIN)
+    if nodes and standard_opset(model) < OPSET:
+        model = raise_opset(model, OPSET)
+        nodes = analyse(model)
+    return model, nodes
+
+
+def _function(node: CheckedNode, opset: int) -> onnx.FunctionProto:
+    inputs = [spec.name for spec in node.signature.inputs[: len(node.proto.input)]]
+    outputs = [f"output_{position}" for position in range(len(node.proto.output))]
+    present = [name if given else "" for name, given in zip(inputs, node.proto.input, strict=True)]
+    body = _standard_form(node, present, outputs, Namer(onnx.GraphProto()))
+    attributes = [attribute.name for attribute in node.proto.attribute]
+    imports = [helper.make_opsetid("", opset)]
+    return helper.make_function(DOMAIN, node.proto.op_type, inputs, outputs, body, imports, attributes)
+
+
+def _standard_form(
+    node: CheckedNode, inputs: Sequence[str], outputs: Sequence[str], namer: Callable[[str], str]
+) -> list[onnx.NodeProto]:
+    signature, made = node.signature, list[ir.Node]()
+    op = Builder.appending_to(made, namer)
+    given = {
+        spec.name: ir.Value(name=name) for spec, name in zip(signature.inputs, inputs, strict=False) if name
+    }
+    facts = {spec.name: fact for spec, fact in zip(signature.inputs, node.inputs, strict=False) if fact}
+    form = importlib.import_module(f"{forms.__name__}.{signature.function_name}").form
+    results = form(Call(op, given, facts, node.attrs, len(outputs)))
+    for name, result in zip(outputs, [results] if isinstance(results, ir.Value) else results, strict=False):
+        if name:
+            result.name = name
+    return [ir.serde.serialize_node(standard) for standard in _needed(made, set(outputs))]
+
+
+def _needed(nodes: list[ir.Node], names: set[str]) -> list[ir.Node]:
+    kept = []
+    for node in reversed(nodes):
+        if any(value.name in names for value in node.outputs):
+            names.update(value.name or "" for value in node.inputs if value is not None)
+            kept.append(node)
+    return kept[::-1]

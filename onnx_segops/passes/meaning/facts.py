@@ -1,0 +1,286 @@
+"""Types, symbolic shapes and equalities of a model's tensors, worked out on demand.
+
+Everything follows from the graph's inputs and constants. Saved shapes are read only where nothing can be
+derived, because exporters write wrong ones.
+"""
+
+import dataclasses
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx import TensorProto
+
+from onnx_segops.passes.meaning import contents, shapes
+from onnx_segops.passes.meaning.inference import Inferred, infer
+from onnx_segops.passes.meaning.nodes import RESHAPES, attribute, kind, operands, optional, subgraphs
+from onnx_segops.passes.meaning.sizes import Size, unknown
+from onnx_segops.passes.meaning.tensor import LONGEST_CONTENT, Tensor
+from onnx_segops.schemas.types import INDEX, UNKNOWN
+
+_NEVER_SHARED = ("", "Bernoulli", "Dropout", "Fetch", "Multinomial")
+_PLACEHOLDERS = (None, "", "?", "*", "-1", "None", "unk", "dynamic")
+_TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Holder:
+    """Where a size can be read at run time: an axis of ``value``, or else one of its elements."""
+
+    value: ir.Value
+    position: int
+    is_axis: bool
+
+
+class Facts:
+    """``facts[value]`` describes a tensor. It stays right while nodes are replaced by equal ones."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._tensors: dict[ir.Value, Tensor] = {}
+        self._order = {node: position for position, node in enumerate(model.graph.all_nodes())}
+        self._waiting = {graph: deque(graph) for graph in model.graphs()}
+        self._equals: dict[Hashable, list[ir.Value]] = defaultdict(list)
+        self._holders: dict[Size, list[Holder]] = defaultdict(list)
+        self._owners = {graph: node for node in self._order for graph in subgraphs(node)}
+        self._input_symbols = {
+            dim.value
+            for value in model.graph.inputs
+            for dim in value.shape or ()
+            if not isinstance(dim, int) and dim.value not in _PLACEHOLDERS
+        }
+
+    def __getitem__(self, value: ir.Value) -> Tensor:
+        node = value.producer()
+        if node is None and value not in self._tensors:
+            self._record(value, self._source(value))
+        elif node is not None and value not in self._tensors:
+            # In order, so that the first of several equal tensors is the one that stands for them all.
+            waiting = (
+                self._waiting[node.graph] if node.graph is not None and self.covers(node) else deque([node])
+            )
+            while value not in self._tensors:
+                if (earlier := waiting.popleft()).graph is not None or earlier is node:
+                    self._evaluate(earlier)
+        return self._tensors[value]
+
+    def covers(self, node: ir.Node) -> bool:
+        """Whether the node was in the main graph or its subgraphs from the start, so that its place is known."""
+        return node in self._order
+
+    def same(self, value: ir.Value) -> ir.Value:
+        """The first tensor that equals this one."""
+        return _unless_removed(self[value].same, value)
+
+    def flat(self, value: ir.Value) -> ir.Value:
+        """The first tensor with these elements in this order."""
+        return _unless_removed(self[value].flat, value)
+
+    def made_by(self, value: ir.Value | None, *kinds: str) -> ir.Node | None:
+        """The node that really computes the value, if it is of one of these kinds."""
+        node = None if value is None else self.same(value).producer()
+        return node if kind(node) in kinds else None
+
+    def ints(self, node: ir.Node, position: int, name: str) -> list[int] | None:
+        """A list that is an input in newer opsets and an attribute in older ones."""
+        given = optional(node, position)
+        return self[given].ints if given is not None else list(attribute(node, name, ())) or None
+
+    def holder(self, size: Size, reader: ir.Node) -> Holder | None:
+        """The first place that the node can read the size from."""
+        return next((found for found in self._holders[size] if self.can_read(reader, found.value)), None)
+
+    def can_read(self, reader: ir.Node, value: ir.Value) -> bool:
+        """Whether the value is in scope at the node, and computed before it."""
+        producer = value.producer()
+        graph = value.graph if producer is None else producer.graph
+        scope: ir.Node | None = reader
+        while scope is not None and scope.graph is not graph:
+            scope = self._owners.get(scope.graph)  # type: ignore[arg-type]
+        if scope is None or graph is None:
+            return False
+        return producer is None or (self.covers(producer) and self._order[producer] < self._order[scope])
+
+    def _source(self, value: ir.Value) -> Tensor:
+        """An initializer or an input. An initializer that is also an input can be overridden."""
+        if value.const_value is not None and (not value.is_graph_input() or self._model.ir_version < 4):
+            return _constant(value, value.const_value)
+        element_type, shape = self._declared(value)
+        owner = self._owners.get(value.graph)  # type: ignore[arg-type]
+        if owner is not None and kind(owner) == "Loop" and value.is_graph_input():
+            position = list(attribute(owner, "body").inputs).index(value)
+            if position == 0:  # Exporters declare it with rank 0 or 1.
+                return Tensor(value, value, TensorProto.INT64, () if not shape else (1,), (unknown(value),))
+            if (start := optional(owner, position)) is not None and element_type == UNKNOWN:
+                element_type = self[start].element_type
+                # A counter is the one carried value whose rank exporters leave out.
+                shape = [] if self[start].shape == () and _only_counts(value, position) else shape
+        return _described(value, element_type, shape)
+
+    def _declared(self, value: ir.Value) -> Inferred:
+        element_type = value.dtype if isinstance(value.type, ir.TensorType) else None
+        if value.shape is None:
+            return int(element_type or UNKNOWN), None
+        return int(element_type or UNKNOWN), [
+            (dim if dim >= 0 else None)
+            if isinstance(dim, int)
+            else (unknown(dim.value) if dim.value in self._input_symbols else None)
+            for dim in value.shape
+        ]
+
+    def _evaluate(self, node: ir.Node) -> None:
+        inputs = [None if value is None else self[value] for value in node.inputs]
+        first = node.outputs[0]
+        if kind(node) == "Constant" and (tensor := _constant_of(node)) is not None:
+            self._record(first, _constant(first, tensor))
+            return
+        key = self._key(node) if self.covers(node) else None
+        if (twin := self._find(key, node)) is not None and (original := twin.producer()) is not None:
+            for value, equal in zip(node.outputs, original.outputs, strict=True):
+                self._tensors[value] = self[equal]
+            return
+        if key is not None:
+            self._equals[key].append(first)
+        for value, (element_type, shape) in zip(node.outputs, self._infer(node, inputs), strict=True):
+            described = _described(value, element_type, shape)
+            self._record(value, self._refine(node, inputs, described) if value is first else described)
+
+    def _infer(self, node: ir.Node, inputs: shapes.Inputs) -> list[Inferred]:
+        declared = [self._declared(value) for value in node.outputs]
+        if kind(node) == "If":
+            branches = zip(*(graph.outputs for graph in subgraphs(node)), strict=True)
+            return [_common(self[a], self[b]) for a, b in branches]
+        if kind(node) == "SequenceAt" and (split := self.made_by(node.inputs[0], "SplitToSequence")):
+            whole = self[operands(split)[0]]
+            if whole.shape and self.splits_rows(split):
+                return [(whole.element_type, [1, *whole.shape[1:]])]
+        found = None if any(subgraphs(node)) else infer(node, inputs, self._model.opset_imports)
+        # Some operators, such as those defined by a function, have no inference of their own.
+        results = [
+            old if new[0] == UNKNOWN else new for new, old in zip(found or declared, declared, strict=True)
+        ]
+        element_type, shape = results[0]
+        if (better := shapes.shape_of(node, inputs)) is not None:
+            rest = shape if shape is not None and len(shape) == len(better) else better
+            results[0] = element_type, [b if a is None else a for a, b in zip(better, rest, strict=True)]
+        if kind(node) == "Unique" and len(results) > 2 and inputs[0] and inputs[0].rank == 1:
+            results[2] = TensorProto.INT64, [inputs[0].rows]
+        return results
+
+    def splits_rows(self, split: ir.Node) -> bool:
+        """Whether a SplitToSequence gives one tensor of one row per row."""
+        lengths = optional(split, 1)
+        ones = attribute(split, "keepdims", 1) if lengths is None else self[lengths].fill == 1
+        return bool(ones) and attribute(split, "axis", 0) == 0
+
+    def _refine(self, node: ir.Node, inputs: shapes.Inputs, output: Tensor) -> Tensor:
+        present = [tensor for tensor in inputs if tensor is not None]
+        if not present:
+            return output
+        if (copied := contents.copied_input(node, inputs, output)) is not None:
+            return copied
+        if kind(node) in contents.CASTS and (widening := self.made_by(node.inputs[0], *contents.CASTS)):
+            narrow = self[operands(widening)[0]]
+            there = contents.is_lossless(narrow.element_type, present[0].element_type)
+            if there and narrow.element_type == output.element_type:
+                return narrow
+        if kind(node) in RESHAPES:
+            output.flat = present[0].flat
+            if output.shape is not None and output.shape == self[output.flat].shape:
+                return self[output.flat]
+        fill = output.computed_fill = contents.fill_of(node, present, output)
+        if output.content is not None:
+            found = contents.content_of(node, present, output)
+            found = found if fill is None else [int(fill)] * len(output.content)
+            if found is not None and len(found) == len(output.content):
+                output.content = tuple(
+                    b if a is None else a for a, b in zip(found, output.content, strict=True)
+                )
+        return output
+
+    def _key(self, node: ir.Node) -> Hashable:
+        """Equal for nodes that compute the same, and None for those that may not."""
+        if kind(node) in _NEVER_SHARED or kind(node).startswith("Random") or any(subgraphs(node)):
+            return None
+        if any(a.type in _TENSORS for a in node.attributes.values()) or not all(v.name for v in node.outputs):
+            return None
+        attributes = frozenset((a.name, repr(a.value)) for a in node.attributes.values())
+        inputs = tuple(value and self._identity(value) for value in node.inputs)
+        return node.op_type, attributes, inputs, len(node.outputs)
+
+    def _identity(self, value: ir.Value) -> Hashable:
+        tensor = self[value]
+        if tensor.content is not None:
+            return tensor.element_type, tensor.shape, tensor.content
+        if tensor.shape is None:
+            return tensor.same
+        fill = tensor.fill if tensor.constant is None or tensor.size == 1 else None
+        return tensor.element_type, tensor.shape, tensor.flat if fill is None else repr(fill)
+
+    def _find(self, key: Hashable, reader: ir.Node) -> ir.Value | None:
+        return next((value for value in self._equals.get(key, ()) if self.can_read(reader, value)), None)
+
+    def _record(self, value: ir.Value, tensor: Tensor) -> None:
+        self._tensors[value] = tensor
+        if tensor.same is not value or not value.name:
+            return
+        content = tensor.content if tensor.element_type in INDEX else None
+        for is_axis, found in ((True, tensor.shape), (False, content)):
+            for position, size in enumerate(found or ()):
+                if not isinstance(size, int):
+                    self._holders[size].append(Holder(value, position, is_axis))
+
+
+def _unless_removed(preferred: ir.Value, value: ir.Value) -> ir.Value:
+    producer = preferred.producer()
+    return value if producer is not None and producer.graph is None else preferred
+
+
+def _only_counts(carried: ir.Value, position: int) -> bool:
+    """Whether a Loop's next value of ``carried`` is itself plus a scalar constant."""
+    node = carried.graph.outputs[position - 1].producer()  # type: ignore[union-attr]
+    while node is not None and kind(node) == "Identity":
+        node = operands(node)[0].producer()
+    if node is None or kind(node) != "Add" or node.inputs[0] is not carried:
+        return False
+    step = operands(node)[1]
+    if (cast := step.producer()) is not None and kind(cast) in contents.CASTS:
+        step = operands(cast)[0]
+    source = step.producer()
+    constant = _constant_of(source) if source is not None and kind(source) == "Constant" else step.const_value
+    return constant is not None and len(constant.shape) == 0
+
+
+def _described(value: ir.Value, element_type: int, shape: Sequence[Size | None] | None) -> Tensor:
+    """Gives each unknown dimension, and each element of a small integer tensor, a symbol of its own."""
+    tensor = Tensor(value, value, element_type)
+    if shape is not None:
+        tensor.shape = tuple(unknown((value, k)) if dim is None else dim for k, dim in enumerate(shape))
+    size = tensor.size
+    if element_type in (*INDEX, TensorProto.BOOL) and isinstance(size, int) and size <= LONGEST_CONTENT:
+        tensor.content = tuple(unknown((value, k), signed=True) for k in range(size))
+    return tensor
+
+
+def _constant(value: ir.Value, constant: ir.TensorProtocol) -> Tensor:
+    tensor = _described(value, int(constant.dtype), constant.shape.numpy())
+    tensor.constant = constant
+    if tensor.content is not None and (array := tensor.array) is not None:
+        tensor.content = tuple(int(item) for item in array.flat)
+    return tensor
+
+
+def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
+    for name, found in node.attributes.items():
+        if name == "value":
+            return found.value
+        if name.startswith(("value_int", "value_float")):
+            return ir.Tensor(np.array(found.value, np.int64 if "int" in name else np.float32))
+    return None
+
+
+def _common(a: Tensor, b: Tensor) -> Inferred:
+    if a.shape is None or b.shape is None or a.rank != b.rank:
+        return a.element_type, None
+    return a.element_type, [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)]

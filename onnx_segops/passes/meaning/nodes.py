@@ -1,0 +1,64 @@
+"""Small helpers over onnx-ir's nodes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_segops.schemas import DOMAIN
+
+RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+
+
+def kind(node: ir.Node | None) -> str:
+    """The operator's name if it is standard or ours, else "". No name is in both domains."""
+    return node.op_type if node is not None and node.domain in ("", DOMAIN) else ""
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def optional(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    """The inputs that are present."""
+    return [value for value in node.inputs if value is not None]
+
+
+def either_order(node: ir.Node | None) -> list[tuple[ir.Value, ir.Value]]:
+    """The two readings of a commutative node with two inputs."""
+    pair = [] if node is None else operands(node)
+    return [(pair[0], pair[1]), (pair[1], pair[0])] if len(pair) == 2 else []
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for found in node.attributes.values():
+        if found.type == ir.AttributeType.GRAPH:
+            yield found.value
+        elif found.type == ir.AttributeType.GRAPHS:
+            yield from found.value
+
+
+def branch(choice: ir.Node, output: ir.Value, taken: bool) -> ir.Value:
+    """What one branch of an If gives for one of its outputs."""
+    return attribute(choice, "then_branch" if taken else "else_branch").outputs[output.index()]
+
+
+def reads(node: ir.Node) -> Iterator[ir.Value]:
+    """The node's inputs, and every value that its subgraphs use."""
+    yield from operands(node)
+    for graph in subgraphs(node):
+        yield from graph.outputs
+        for inner in graph:
+            yield from reads(inner)
+
+
+def label(node: ir.Node) -> str:
+    """How findings name a node."""
+    if node.name:
+        return f"{node.op_type} '{node.name}'"
+    return f"{node.op_type} producing '{next((value.name for value in node.outputs if value.name), '')}'"

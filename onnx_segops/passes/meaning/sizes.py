@@ -1,0 +1,120 @@
+"""Symbolic integers: polynomials in unknown sizes. Two that compare equal are equal on every run."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """An unknown integer, which is at least 0 unless ``signed``."""
+
+    key: Hashable
+    signed: bool = False
+
+
+_Monomial = frozenset[tuple[Symbol, int]]
+_ONE: _Monomial = frozenset()
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """Never a constant: arithmetic that gives one returns an int."""
+
+    terms: frozenset[tuple[_Monomial, int]]
+
+    def __add__(self, other: Size) -> Size:
+        return _collect([*self.terms, *terms(other)])
+
+    def __mul__(self, other: Size) -> Size:
+        return _collect((_times(a, b), j * k) for a, j in self.terms for b, k in terms(other))
+
+    def __sub__(self, other: Size) -> Size:
+        return self + other * -1
+
+    def __rsub__(self, other: Size) -> Size:
+        return self * -1 + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Size = int | Polynomial
+Sizes = tuple[Size, ...]
+
+
+def unknown(key: Hashable, signed: bool = False) -> Polynomial:
+    return Polynomial(frozenset({(frozenset({(Symbol(key, signed), 1)}), 1)}))
+
+
+def terms(size: Size) -> Iterable[tuple[_Monomial, int]]:
+    return size.terms if isinstance(size, Polynomial) else [(_ONE, size)]
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return math.prod(sizes)  # type: ignore[arg-type]
+
+
+def never_negative(size: Size) -> bool:
+    return all(k >= 0 and not any(symbol.signed for symbol, _ in monomial) for monomial, k in terms(size))
+
+
+def quotient(size: Size, divisor: Size) -> Size | None:
+    """The result of a division by a single term, if it leaves no remainder."""
+    (monomial, k), *others = terms(divisor)
+    if others or k == 0:
+        return None
+    inverse = frozenset((symbol, -power) for symbol, power in monomial)
+    divided = [(_times(term, inverse), j) for term, j in terms(size)]
+    if any(j % k or any(power < 0 for _, power in term) for term, j in divided):
+        return None
+    return _collect((term, j // k) for term, j in divided)
+
+
+def smaller(a: Size, b: Size) -> Size:
+    """The minimum of two sizes that are at least 0."""
+    if never_negative(b - a):
+        return a
+    return b if never_negative(a - b) else unknown(("min", frozenset({a, b})))
+
+
+def at_least_zero(size: Size) -> Size:
+    if never_negative(size):
+        return size
+    return 0 if never_negative(size * -1) else unknown(("clipped", size))
+
+
+def broadcast(*shapes: Sizes) -> Sizes:
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(_stretched(set(dims) - {1}) for dims in zip(*padded, strict=True))
+
+
+def _stretched(dims: set[Size]) -> Size:
+    fixed = [dim for dim in dims if isinstance(dim, int)]
+    if fixed or len(dims) < 2:
+        return next(iter(fixed or dims), 1)
+    # Either unknown may be 1, so the result is neither. Its key is the set of all that went into it.
+    return unknown(frozenset(part for dim in dims for part in _parts(dim)))
+
+
+def _parts(size: Size) -> frozenset[Size]:
+    keys = [symbol.key for monomial, _ in terms(size) for symbol, _ in monomial]
+    return keys[0] if isinstance(keys[0], frozenset) and size == unknown(keys[0]) else frozenset({size})
+
+
+def _times(a: _Monomial, b: _Monomial) -> _Monomial:
+    powers = Counter(dict(a))
+    powers.update(dict(b))
+    return frozenset(item for item in powers.items() if item[1])
+
+
+def _collect(items: Iterable[tuple[_Monomial, int]]) -> Size:
+    sums: Counter[_Monomial] = Counter()
+    for monomial, k in items:
+        sums[monomial] += k
+    kept = frozenset(item for item in sums.items() if item[1])
+    return Polynomial(kept) if any(monomial for monomial, _ in kept) else sums[_ONE]

@@ -1,0 +1,105 @@
+"""``optimize`` and ``diagnose``."""
+
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from onnx_segops.passes import tidying
+from onnx_segops.passes.conversion import copy_of, folder_of, to_ir, to_proto
+from onnx_segops.passes.findings import Finding
+from onnx_segops.passes.fusions import FUSIONS
+from onnx_segops.passes.hazards import hazards
+from onnx_segops.passes.lower import make_portable
+from onnx_segops.schemas import DOMAIN
+from onnx_segops.schemas.analysis import analyse
+from onnx_segops.schemas.files import ModelSource, read_model
+from onnx_segops.schemas.graphs import model_nodes, walk_nodes
+from onnx_segops.schemas.inlining import inline_users
+
+# Every rewrite and every hazard involves one of these.
+_SIGNS = {"CumSum", "GatherScatterReduce", "Loop", "Range", "Scatter", "ScatterElements", "ScatterND"}
+_SIGNS |= {"ScatterReduce", "ScatterSoftmax", "Less", "Greater"}
+
+
+@dataclass
+class Outcome:
+    """``model`` is None if there was nothing to rewrite."""
+
+    model: onnx.ModelProto | None
+    findings: list[Finding]
+    fusions: int = 0
+
+
+def optimize(model: ModelSource) -> onnx.ModelProto:
+    """A copy of the model in which slow spellings of segment operations are replaced by our operators.
+
+    It gives the same results on valid input. External data is not loaded, and stays where it is.
+    """
+    return rewrite(model).model or copy_of(read_model(model))
+
+
+def diagnose(model: ModelSource) -> list[Finding]:
+    """What ``optimize`` would rewrite, what it would leave and why, and signs of a faulty export."""
+    return rewrite(model).findings
+
+
+def rewrite(source: ModelSource) -> Outcome:
+    """Rewrites the model, inlining no more local functions than it takes to get every fusion."""
+    proto, folder = read_model(source), folder_of(source)
+    analyse(inline_users(proto))
+    if not any(node.op_type in _SIGNS for node in model_nodes(proto)):
+        return Outcome(None, [])
+    everything = {(f.domain, f.name, f.overload) for f in proto.functions if f.domain != DOMAIN}
+    best = _attempt(proto, folder, everything)
+    if best.model is None:
+        return best
+    for fewer in dict.fromkeys([frozenset(), _functions_with_signs(proto)]):
+        if fewer != everything and (outcome := _attempt(proto, folder, fewer)).fusions == best.fusions:
+            best.model = outcome.model
+            break
+    if best.model is not None and any(function.domain == DOMAIN for function in proto.functions):
+        best.model = make_portable(best.model)
+    return best
+
+
+def _attempt(
+    proto: onnx.ModelProto, folder: Path | None, inlined: Collection[ir.OperatorIdentifier]
+) -> Outcome:
+    from onnx_segops.passes.rewriting import Rewriter  # onnxscript takes a second to import.
+
+    model = to_ir(copy_of(proto), folder, inlined)
+    weights = tidying.used_initializers(model)
+    tidying.inline_decided_branches(model)
+    warnings = hazards(model)
+    rewriter, before = Rewriter(model), -1
+    while rewriter.count > before:
+        before = rewriter.count
+        for _, stage in itertools.groupby(FUSIONS, key=lambda fusion: fusion.stage):
+            if rewriter.apply(stage):
+                tidying.remove_unneeded(model)
+                tidying.inline_decided_branches(model)
+    if not rewriter.count:
+        return Outcome(None, [*rewriter.findings(), *warnings])
+    # A scatter that stays may be recognised only now that its index has a known shape.
+    known = {finding.node for finding in warnings}
+    findings = [*rewriter.findings(), *warnings, *(f for f in hazards(model) if f.node not in known)]
+    tidying.skip_copies(model)
+    tidying.remove_unneeded(model)
+    tidying.remove_initializers(weights, model)
+    tidying.reconcile_declared_shapes(model)
+    return Outcome(to_proto(model, proto), findings, rewriter.count)
+
+
+def _functions_with_signs(model: onnx.ModelProto) -> frozenset[ir.OperatorIdentifier]:
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions if f.domain != DOMAIN}
+
+    def has_sign(function: onnx.FunctionProto) -> bool:
+        nodes = list(walk_nodes(function.node))
+        callees = {(node.domain, node.op_type, node.overload) for node in nodes} & functions.keys()
+        return any(node.op_type in _SIGNS for node in nodes) or any(has_sign(functions[k]) for k in callees)
+
+    return frozenset(key for key, function in functions.items() if has_sign(function))

@@ -1,0 +1,85 @@
+"""What a fusion is given: a node, the facts, and a builder that writes in the node's place."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+from onnx import TensorProto
+
+from onnx_segops.passes.builder import Builder
+from onnx_segops.passes.meaning import sizes
+from onnx_segops.passes.meaning.facts import Facts, Holder
+from onnx_segops.passes.meaning.sizes import Size
+
+
+class NearMiss(Exception):
+    """The node looks like a segment operation, but cannot be shown equal to one. Says why."""
+
+
+@dataclass
+class Site:
+    """Writes only standard nodes that mean the same in every opset from 11 on.
+
+    ``also`` lists other tensors that the new nodes compute, each beside its replacement.
+    """
+
+    node: ir.Node
+    facts: Facts
+    op: Builder
+    also: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
+
+    def size(self, size: Size) -> ir.Value:
+        """The size as a 0-D int64 tensor, read from the earliest tensor that has it."""
+        if isinstance(size, int):
+            return self.op.constant(size)
+        if (holder := self.facts.holder(size, self.node)) is not None:
+            return self._read(holder)
+        addends = []
+        for monomial, k in size.terms:
+            factors = [] if k == 1 and monomial else [self.op.constant(k)]
+            for symbol, power in monomial:
+                holder = self.facts.holder(sizes.unknown(symbol.key, symbol.signed), self.node)
+                if holder is None:
+                    raise NearMiss("one of its sizes cannot be computed at this point of the graph")
+                factors += [self._read(holder)] * power
+            addends.append(functools.reduce(self.op.Mul, factors))
+        return functools.reduce(self.op.Add, addends)
+
+    def shape(self, dims: Sequence[Size]) -> ir.Value:
+        if all(isinstance(dim, int) for dim in dims):
+            return self.op.constant(list(dims))
+        parts = [[dim] if isinstance(dim, int) else self.op.Reshape(self.size(dim), [1]) for dim in dims]
+        return self.op.Concat(*parts, axis=0)
+
+    def vector(self, value: ir.Value, length: Size | None = None) -> ir.Value:
+        """The elements as a 1-D tensor, broadcast to ``length`` unless they are known to be that many."""
+        tensor = self.facts[value]
+        vector = value if tensor.rank == 1 else self.op.Reshape(value, [-1])
+        return vector if length in (None, tensor.size) else self.op.Expand(vector, self.shape([length]))
+
+    def scalar(self, number: float | None, like: ir.Value) -> ir.Value | None:
+        return None if number is None else self.op.constant(number, self.facts[like].element_type)
+
+    def _read(self, holder: Holder) -> ir.Value:
+        if holder.is_axis:
+            return self.op.Gather(self.op.Shape(holder.value), holder.position)
+        tensor, value = self.facts[holder.value], holder.value
+        if tensor.rank != 0:
+            value = self.op.Gather(self.vector(value), holder.position)
+        return (
+            value if tensor.element_type == TensorProto.INT64 else self.op.Cast(value, to=TensorProto.INT64)
+        )
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """``rewrite`` returns what replaces the output of a node of one of the ``anchors`` types, or None.
+
+    Fusions run in the order of ``stage``, over and over until none applies.
+    """
+
+    stage: int
+    anchors: tuple[str, ...]
+    rewrite: Callable[[Site], Any]
