@@ -8,7 +8,7 @@ from typing import Literal
 class Finding:
     """One remark on one node.
 
-    ``kind`` is ``rewrite`` (it can be replaced), ``left`` (a near miss), ``wrong`` (a known faulty export)
+    ``kind`` is ``rewrite`` (the message names its replacement), ``left`` (a near miss), ``wrong`` (a known faulty export)
     or ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export).
     """
 

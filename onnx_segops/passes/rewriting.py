@@ -49,7 +49,7 @@ class Rewriter:
             if node.domain == DOMAIN and _REPLACES in node.meta:
                 reduction = attribute(node, "reduction")
                 message = f"{DOMAIN}.{node.op_type}" + (f" ({reduction})" if reduction else "")
-                found.append(Finding("rewrite", node.meta[_REPLACES], f"becomes {message}"))
+                found.append(Finding("rewrite", node.meta[_REPLACES], message))
             found += [Finding("left", label(node), why) for why in self._reasons[node].values()]
         return found
 

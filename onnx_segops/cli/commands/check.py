@@ -4,6 +4,8 @@ from pathlib import Path
 import click
 
 from onnx_segops.cli.files import EXISTING_FILE
+from onnx_segops.cli.findings import print_findings
+from onnx_segops.passes.optimize import diagnose
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.checker import check_model
 from onnx_segops.schemas.files import read_model
@@ -13,8 +15,9 @@ from onnx_segops.schemas.graphs import model_nodes
 @click.command("check")
 @click.argument("model", type=EXISTING_FILE)
 def command(model: Path) -> None:
-    """Validate MODEL with onnx's checker and the operators' schemas."""
+    """Validate MODEL, and show what optimize would do and any signs of a faulty export."""
     check_model(model)
     counts = Counter(node.op_type for node in model_nodes(read_model(model)) if node.domain == DOMAIN)
     listed = ", ".join(f"{count} {op}" for op, count in sorted(counts.items())) or "none"
     click.echo(f"{model} is valid. {DOMAIN} nodes: {listed}.")
+    print_findings(diagnose(model), done=False)

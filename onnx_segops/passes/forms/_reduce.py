@@ -59,7 +59,8 @@ def wrapped(op: Builder, index: ir.Value, count: ir.Value) -> ir.Value:
 def _scatter(
     op: Builder, start: ir.Value | None, index: ir.Value, data: ir.Value, reduction: str
 ) -> ir.Value:
-    spread = op.Expand(_rows.from_the_left(op, index, data), op.Shape(data))
+    # Not Expand: onnxruntime's optimizer drops one that takes an axis from 1 to 0.
+    spread = op.Tile(_rows.from_the_left(op, index, data), _rows.with_rows(op, [1], data))
     return op.ScatterElements(start, spread, data, reduction=reduction)
 
 

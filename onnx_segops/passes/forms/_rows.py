@@ -24,7 +24,7 @@ def arange(op: Builder, count: ir.Value) -> ir.Value:
 def from_the_left(op: Builder, tensor: ir.Value, like: ir.Value) -> ir.Value:
     """The tensor with axes of 1 appended, up to the rank of ``like``."""
     shape = op.Shape(tensor)
-    ones = op.Expand([1], op.Sub(op.Shape(op.Shape(like)), op.Shape(shape)))
+    ones = op.Expand(1, op.Sub(op.Shape(op.Shape(like)), op.Shape(shape)))
     return op.Reshape(tensor, op.Concat(shape, ones, axis=0), allowzero=1)
 
 

@@ -151,6 +151,10 @@ class Facts:
         if kind(node) == "If":
             branches = zip(*(graph.outputs for graph in subgraphs(node)), strict=True)
             return [_common(self[a], self[b]) for a, b in branches]
+        if kind(node) == "Loop":  # What it carries keeps its type.
+            types = [UNKNOWN if tensor is None else tensor.element_type for tensor in inputs[2:]]
+            carried = [(own or given, shape) for (own, shape), given in zip(declared, types, strict=False)]
+            return [*carried, *declared[len(carried) :]]
         if kind(node) == "SequenceAt" and (split := self.made_by(node.inputs[0], "SplitToSequence")):
             whole = self[operands(split)[0]]
             if whole.shape and self.splits_rows(split):

@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import click
+
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE
+from onnx_segops.cli.model_files import check_target, write_model
+from onnx_segops.passes.lower import lower
+
+
+@click.command("lower")
+@click.argument("source", type=EXISTING_FILE)
+@click.argument("target", type=NEW_FILE)
+def command(source: Path, target: Path) -> None:
+    """Replace every ai.segops node in SOURCE by standard ONNX operators, and write TARGET."""
+    check_target(source, target)
+    write_model(lower(source), source, target)
+    click.echo(f"Wrote {target}.")

@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import click
+
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE
+from onnx_segops.cli.findings import print_findings
+from onnx_segops.cli.model_files import check_target, write_model
+from onnx_segops.cli.verification import verify
+from onnx_segops.passes.lower import make_portable
+from onnx_segops.passes.optimize import rewrite
+from onnx_segops.schemas.files import read_model
+
+
+@click.command("optimize")
+@click.argument("source", type=EXISTING_FILE)
+@click.argument("target", type=NEW_FILE)
+@click.option(
+    "--verify",
+    "inputs",
+    metavar="INPUTS.npz",
+    type=EXISTING_FILE,
+    multiple=True,
+    help="Compare with the original on these inputs, and write nothing on a mismatch. Repeatable.",
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    help="The relative difference that --verify allows between floats.  [default: 1e-4 for float32]",
+)
+@click.option(
+    "--portable", is_flag=True, help="Embed standard forms, so that stock onnxruntime runs TARGET too."
+)
+def command(
+    source: Path, target: Path, inputs: tuple[Path, ...], tolerance: float | None, portable: bool
+) -> None:
+    """Replace the slow spellings of segment operations in SOURCE, and write TARGET."""
+    if tolerance is not None and not inputs:
+        raise click.UsageError("--tolerance needs --verify")
+    check_target(source, target, *inputs)
+    outcome = rewrite(source)
+    if outcome.model is None:
+        click.echo("Nothing to rewrite.")
+    print_findings(outcome.findings, done=True)
+    model = outcome.model or read_model(source)
+    model = make_portable(model) if portable else model
+    if inputs:
+        verify(source, model, inputs, tolerance)
+    write_model(model, source, target)
+    click.echo(f"Wrote {target}.")
