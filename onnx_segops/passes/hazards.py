@@ -24,7 +24,7 @@ def hazards(model: ir.Model) -> list[Finding]:
         if kind(node) in scatters.STANDARD:
             found += _race(facts, node)
             if (rows := scatters.read(facts, node)) is not None:
-                found += (*_overwrite(facts, rows), *_clamp(facts, rows))
+                found += (*_overwrite(facts, rows, traced), *_clamp(facts, rows))
                 found += _frozen_count(facts, rows) if traced else ()
         elif kind(node) in ("Loop", "ConcatFromSequence"):
             found += _bags(facts, node)
@@ -52,39 +52,22 @@ def _race(facts: Facts, node: ir.Node) -> Iterator[Finding]:
         )
 
 
-def _overwrite(facts: Facts, rows: Scatter) -> Iterator[Finding]:
-    if rows.reduction != "none" or rows.initial is None or rows.node.op_type == "ScatterND":
+def _overwrite(facts: Facts, rows: Scatter, traced: bool) -> Iterator[Finding]:
+    if rows.reduction != "none" or facts[rows.data].fill is not None or _never_repeats(facts, rows.index):
         return
-    if facts[rows.data].fill is not None or _never_repeats(facts, rows.index):
-        return
-    first, effect = scatters.scatter(facts, rows.initial), "of rows that share an index, only the last counts"
-    if (
-        first
-        and facts[first.data].fill == 0
-        and first.reduction == "none"
-        and scatters.same_segments(facts, first, rows)
-    ):
+    name, effect = label(rows.node), "of rows that share an index, only the last counts"
+    first = scatters.scatter(facts, rows.initial)
+    resets = first is not None and first.reduction == "none" and facts[first.data].fill == 0
+    is_added = any(kind(node) == "Add" for node in rows.node.outputs[0].consumers())
+    if first is not None and resets and scatters.same_segments(facts, first, rows):
         message = f"scatter_reduce(mean, include_self=False) was exported as an overwrite: {effect}"
-        yield Finding("wrong", label(rows.node), f"{message}. Divide a sum by a count, or {_AGAIN}")
-    elif facts[rows.initial].fill == 0 and (_is_added(rows.node) or _takes_one_row(facts, rows)):
-        message = f"index_add or scatter_add was exported as an overwrite: {effect}"
-        yield Finding(
-            "wrong", label(rows.node), f"{message}. Use scatter_add at opset 16 or later, or {_AGAIN}"
-        )
-    else:
-        message = f"it overwrites: {effect}. torch's dynamo exporter writes this for scatter_reduce(mean) too"
-        yield Finding("risk", label(rows.node), f"{message}; if a mean was meant, {_AGAIN}")
-
-
-def _is_added(node: ir.Node) -> bool:
-    return any(kind(consumer) == "Add" for consumer in node.outputs[0].consumers())
-
-
-def _takes_one_row(facts: Facts, rows: Scatter) -> bool:
-    """The legacy exporter expands the updates of an index_add to the shape of the first row of its input."""
-    spread = operands(rows.node)[2].producer()
-    shape = facts.made_by(spread.inputs[1], "Shape") if spread and kind(spread) == "Expand" else None
-    return shape is not None and facts.made_by(shape.inputs[0], "Slice") is not None
+        yield Finding("wrong", name, f"{message}. Divide a sum by a count, or {_AGAIN}")
+    elif traced and is_added and rows.starts_from(facts, 0):
+        message = f"index_add, or a sum like it, was exported as an overwrite: {effect}"
+        yield Finding("wrong", name, f"{message}. Use scatter_add at opset 16 or later, or {_AGAIN}")
+    elif rows.node.op_type != "ScatterND":
+        message = f"it is an overwrite: {effect}. torch exports scatter_reduce(mean) and index_add like this too"
+        yield Finding("risk", name, f"{message}; if one of them was meant, {_AGAIN}")
 
 
 def _clamp(facts: Facts, rows: Scatter) -> Iterator[Finding]:
@@ -146,10 +129,6 @@ def _bags(facts: Facts, node: ir.Node) -> Iterator[Finding]:
     if math.isinf(found.usual.empty):
         message = f"an empty bag gives {found.usual.empty}, where torch gives 0"
         yield Finding("risk", label(node), f"{message}. Use the dynamo exporter, or {_AGAIN}")
-    if (
-        found.last.to_the_end
-        and not facts.made_by(found.bounds, "Concat")
-        and facts[found.bounds].constant is None
-    ):
+    if bags.overshoots(facts, found):
         message = f"the last bag's {found.usual.reduction} also covers the ids past the last offset"
         yield Finding("risk", label(node), f"{message}. Feed no such ids, or {_AGAIN}")

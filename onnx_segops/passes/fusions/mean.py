@@ -35,6 +35,9 @@ def _rewrite(site: Site) -> ir.Value | None:
         return None
     if not scatters.same_segments(facts, total, count.ones):
         raise NearMiss("the sum and the count are not known to use the same index and number of segments")
+    indices = [scatters.inputs_by_name(found.node)["index"] or found.index for found in (total, count.ones)]
+    if facts[indices[0]].size != facts[indices[1]].size:
+        raise NearMiss("the sum and the count are not known to cover the same number of rows")
     if (
         facts[divisor].rank != facts[dividend].rank
         or facts[site.node.outputs[0]].shape != facts[dividend].shape

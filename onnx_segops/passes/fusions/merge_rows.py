@@ -24,14 +24,14 @@ def _rewrite(site: Site) -> ir.Value | None:
         return None
     if not all(_feeds_only(value, site.node) for value in unique.outputs[1:]):
         return None
-    merged_rows, merged_values = site.op.several("MergeSelectedRows", 2, rows, found.data)
+    merged_rows, merged_values = site.op.several("MergeSelectedRows", 2, site.vector(rows, facts[found.data].rows), found.data)
     site.also.append((distinct, merged_rows))
     return merged_values
 
 
 def _feeds_only(value: ir.Value, consumer: ir.Node) -> bool:
     return not value.is_graph_output() and all(
-        node is consumer or (kind(node) in RESHAPES and _feeds_only(node.outputs[0], consumer))
+        node is consumer or (kind(node) in (*RESHAPES, "Expand") and _feeds_only(node.outputs[0], consumer))
         for node in value.consumers()
     )
 

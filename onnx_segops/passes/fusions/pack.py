@@ -94,7 +94,8 @@ def _starts(facts: Facts, rows: idioms.Lookup, mask: _Mask) -> ir.Value:
         positions = idioms.elements(facts, inner)
     for column, row in either_order(facts.made_by(positions, "Add")):
         starts = idioms.along(facts, column, 0, 2)
-        if facts[positions].rank == 2 and starts and idioms.along(facts, row, 1, 2) is mask.steps:
+        steps = idioms.along(facts, row, 1, 2)
+        if facts[positions].rank == 2 and starts and steps and _same_steps(facts, steps, mask.steps):
             return starts
     raise NearMiss("the positions that it gathers are not known to be each segment's start plus a step")
 
@@ -115,9 +116,14 @@ def _unclamped(facts: Facts, positions: ir.Value, rows: idioms.Lookup, mask: _Ma
         bound = last if node.op_type == "Min" else 0
         return next((kept for kept, other in either_order(node) if facts[other].scalar == bound), None)
     for kept, condition, inverted, _ in _readings(node):
-        if _mask(facts, condition, 2) == _Mask(mask.steps, mask.lengths, inverted):
+        own = _mask(facts, condition, 2)
+        if own and (own.lengths, own.inverted) == (mask.lengths, inverted) and _same_steps(facts, own.steps, mask.steps):
             return kept
     return None
+
+
+def _same_steps(facts: Facts, steps: ir.Value, known: ir.Value) -> bool:
+    return idioms.counts_up(facts, steps) and facts[steps].size == facts[known].size
 
 
 def _offsets(site: Site, starts: ir.Value, lengths: ir.Value) -> ir.Value:

@@ -46,7 +46,7 @@ def _rewrite(site: Site) -> ir.Value | None:
     if least is None or least > float(limits.min):
         raise NearMiss("its maximum has a lower bound, so it underflows where a softmax does not")
     result = site.op.ScatterSoftmax(
-        peak.data, site.vector(peak.index), site.size(peak.count), wrap_negative=1
+        peak.data, site.vector(peak.index, site.facts[peak.data].rows), site.size(peak.count), wrap_negative=1
     )
     if least == -math.inf or not epsilon:
         return result
@@ -88,7 +88,7 @@ def _with_extra_rows(site: Site, peak: Scatter, logit: float) -> ir.Value:
     count = site.size(peak.count)
     rows = op.Expand(site.scalar(logit, peak.data), site.shape([peak.count, *data.shape[1:]]))
     segments = op.Cast(op.Range(0, count, 1), to=site.facts[peak.index].element_type)
-    index = op.Concat(site.vector(peak.index), segments, axis=0)
+    index = op.Concat(site.vector(peak.index, site.facts[peak.data].rows), segments, axis=0)
     padded = op.ScatterSoftmax(op.Concat(peak.data, rows, axis=0), index, count, wrap_negative=1)
     return op.Slice(padded, [0], site.shape(data.shape[:1]))
 

@@ -13,7 +13,7 @@ from onnx_segops.schemas.types import FLOAT
 def _rewrite(site: Site) -> ir.Value | None:
     facts, node = site.facts, site.node
     data, index = operands(node)[:2]
-    lengths = _lengths(facts, index)
+    lengths = _lengths(facts, scatters.before_stretching(facts, index))
     if lengths is None:
         return None
     if node.op_type == "ScatterSoftmax":

@@ -207,6 +207,16 @@ class _Reader:
         return cut[:2] if cut is not None and cut[2] - cut[1] == 1 else None
 
 
+def overshoots(facts: Facts, found: Bags) -> bool:
+    """Whether the last bag takes account of rows that may lie past its end."""
+    joined, constant = facts.made_by(found.bounds, "Concat"), facts[found.bounds].array
+    if constant is not None:
+        end: Size | None = int(constant[-1])
+    else:
+        end = None if joined is None else facts[operands(joined)[-1]].scalar
+    return found.last.to_the_end and end not in row_counts(facts, found.usual.rows)
+
+
 def row_counts(facts: Facts, rows: ir.Value) -> list[Size]:
     """Spellings of the number of rows. Weighted rows are as many as the ids that picked them."""
     found = idioms.weighted_lookup(facts, without_cast(facts, rows))

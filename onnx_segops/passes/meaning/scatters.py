@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_segops.passes.meaning import idioms
 from onnx_segops.passes.meaning.facts import Facts
 from onnx_segops.passes.meaning.nodes import attribute, operands, optional
-from onnx_segops.passes.meaning.sizes import Size
+from onnx_segops.passes.meaning.sizes import Size, is_broadcast_of
 from onnx_segops.schemas import SIGNATURES
 
 STANDARD = ("ScatterElements", "ScatterND", "Scatter")
@@ -17,7 +17,8 @@ _REDUCTIONS = {"add": "sum", "mul": "prod"}
 
 @dataclass(frozen=True)
 class Scatter:
-    """Row k of ``data`` goes to row ``index[k]`` of ``count`` rows. ``index`` has any shape.
+    """Row k of ``data`` goes to row ``index[k]`` of ``count`` rows. ``index`` has any shape, and
+    may be one element for all rows.
 
     ``reduction`` is ``none`` for an overwrite. ``initial`` takes part only with ``include_initial``.
     Without ``initial``, an empty segment gives ``empty``, which is None if it is not a constant.
@@ -73,6 +74,7 @@ def read(facts: Facts, node: ir.Node) -> Scatter | None:
             return None
         base, index, data = map(facts.same, operands(node))
         rows = idioms.along(facts, index, 0) if node.op_type != "ScatterND" else idioms.elements(facts, index)
+        data = _without_trimming(facts, data, index)
         return Scatter(node, data, rows or index, facts[base].rows or 0, reduction_of(node), base)
     given = inputs_by_name(node)
     index, initial, empty = given["index"], given["initial"], given["empty_value"]
@@ -83,13 +85,33 @@ def read(facts: Facts, node: ir.Node) -> Scatter | None:
     return Scatter(
         node,
         facts.same(operands(node)[0]),
-        idioms.elements(facts, index),
+        before_stretching(facts, index),
         count,
         reduction_of(node),
         initial,
         bool(attribute(node, "include_initial", 1)),
         default if empty is None else facts[empty].fill,
     )
+
+
+def _without_trimming(facts: Facts, data: ir.Value, index: ir.Value) -> ir.Value:
+    """The legacy exporter trims the updates to the index's shape, even if that was expanded to theirs."""
+    cut, wanted = facts.made_by(data, "Slice"), facts[index].shape
+    if cut is None or len(cut.inputs) != 3 or not wanted:
+        return data
+    whole, starts, ends = (facts[value] for value in operands(cut))
+    if not whole.shape or starts.fill != 0 or ends.content != wanted or whole.shape[1:] != wanted[1:]:
+        return data
+    return facts.same(operands(cut)[0]) if is_broadcast_of(wanted[0], whole.shape[0]) else data
+
+
+def before_stretching(facts: Facts, index: ir.Value) -> ir.Value:
+    """An index that was not known to be as long as the data has been through an Expand."""
+    index = idioms.elements(facts, index)
+    stretch = facts.made_by(index, "Expand")
+    if stretch is None or facts[index].rank != 1:
+        return index
+    return before_stretching(facts, operands(stretch)[0])
 
 
 def inputs_by_name(node: ir.Node) -> dict[str, ir.Value | None]:

@@ -101,6 +101,10 @@ def _stretched(dims: set[Size]) -> Size:
     return unknown(frozenset(part for dim in dims for part in _parts(dim)))
 
 
+def is_broadcast_of(size: Size, part: Size) -> bool:
+    return _stretched({size, part}) == size and not isinstance(size, int)
+
+
 def _parts(size: Size) -> frozenset[Size]:
     keys = [symbol.key for monomial, _ in terms(size) for symbol, _ in monomial]
     return keys[0] if isinstance(keys[0], frozenset) and size == unknown(keys[0]) else frozenset({size})
