@@ -110,7 +110,7 @@ def measure(workload: Workload, bench: Bench) -> Result:
     found = _last_array(contest.ours())
     for name, peer in contest.peers.items():
         expected = peer() if contest.expected is None else contest.expected
-        _compare(f"{workload.name}: {name}", found, _last_array(expected), contest.tolerance)
+        compare(f"{workload.name}: {name}", found, _last_array(expected), contest.tolerance)
     del found, expected
     trials = {name: time_once(peer) for name, peer in contest.peers.items()}
     contenders = {name: contest.peers[name] for name in trials if trials[name] < 2 * min(trials.values())}
@@ -124,7 +124,7 @@ def _last_array(result: Any) -> np.ndarray:
     return np.asarray(result[-1] if isinstance(result, Sequence) else result)
 
 
-def _compare(what: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+def compare(what: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
     if found.shape != expected.shape:
         raise RuntimeError(f"{what} gives shape {expected.shape}, and we give {found.shape}")
     step = max(1, len(found) // 16)

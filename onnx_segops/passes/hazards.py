@@ -66,7 +66,9 @@ def _overwrite(facts: Facts, rows: Scatter, traced: bool) -> Iterator[Finding]:
         message = f"index_add, or a sum like it, was exported as an overwrite: {effect}"
         yield Finding("wrong", name, f"{message}. Use scatter_add at opset 16 or later, or {_AGAIN}")
     elif rows.node.op_type != "ScatterND":
-        message = f"it is an overwrite: {effect}. torch exports scatter_reduce(mean) and index_add like this too"
+        message = (
+            f"it is an overwrite: {effect}. torch exports scatter_reduce(mean) and index_add like this too"
+        )
         yield Finding("risk", name, f"{message}; if one of them was meant, {_AGAIN}")
 
 

@@ -2,29 +2,46 @@ import dataclasses
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
-from onnx_segops.benchmarks import operators, small_inputs, sweep
+from onnx_segops.benchmarks import operators, small_inputs, sweep, whole_models
 from onnx_segops.benchmarks.harness import Bench, Result, measure
 from onnx_segops.benchmarks.timing import format_seconds
 from onnx_segops.cli.display import print_table, with_progress
 from onnx_segops.cli.files import NEW_FILE, whole_file
+from onnx_segops.cli.model_bench import run_models
 
 
 @click.command("bench")
 @click.option("--sweep", "is_sweep", is_flag=True, help="Run other widths, types, skews and sizes instead.")
+@click.option("--models", is_flag=True, help="Run whole models before and after optimize instead.")
+@click.option("--chart", type=NEW_FILE, help="With --models, draw the results into this .svg or .png file.")
 @click.option("--only", metavar="REGEX", default="", help="Run the workloads whose names match.")
 @click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
 @click.option("--quick", is_flag=True, help="A trial on small inputs. The targets do not apply to it.")
 @click.option("--json", "json_path", type=NEW_FILE, help="Also write the results to this file.")
-def command(is_sweep: bool, only: str, threads: int, quick: bool, json_path: Path | None) -> None:
+def command(
+    is_sweep: bool,
+    models: bool,
+    chart: Path | None,
+    only: str,
+    threads: int,
+    quick: bool,
+    json_path: Path | None,
+) -> None:
     """Time the operators against torch and stock onnxruntime."""
     size, bench = (0.02, Bench(threads, seconds=0.02)) if quick else (1, Bench(threads))
+    if (models and is_sweep) or (chart and not models):
+        raise click.UsageError("--chart needs --models, which does not go with --sweep")
+    if models:
+        _write_json(
+            json_path, run_models(_matching(whole_models.exports(bench, size), only), bench, size, chart)
+        )
+        return
     suite = sweep.workloads(size) if is_sweep else operators.workloads(size) + small_inputs.workloads()
-    chosen = [workload for workload in suite if re.search(only, workload.name)]
-    if not chosen:
-        raise click.BadParameter(f"no workload matches {only!r}", param_hint="--only")
+    chosen = _matching(suite, only)
     if bench.torch is None:
         click.echo("torch is not installed, so its peers are missing and the targets do not apply.", err=True)
     results = [measure(workload, bench) for workload in with_progress(chosen, lambda w: w.name)]
@@ -33,8 +50,19 @@ def command(is_sweep: bool, only: str, threads: int, quick: bool, json_path: Pat
     headers = ["workload", "ours", "floor", "fastest peer", "its time", "faster by", "target"]
     print_table(headers, [_row(result, judged) for result in results])
     click.echo(f"\n{threads} threads. The floor assumes {bench.bandwidth / 1e9:.1f} GB/s, measured here.")
-    if json_path is not None:
-        with whole_file(json_path) as partial:
+    _write_json(json_path, results)
+
+
+def _matching(suite: list[Any], pattern: str) -> list[Any]:
+    chosen = [workload for workload in suite if re.search(pattern, workload.name)]
+    if not chosen:
+        raise click.BadParameter(f"no workload matches {pattern!r}", param_hint="--only")
+    return chosen
+
+
+def _write_json(path: Path | None, results: list[Any]) -> None:
+    if path is not None:
+        with whole_file(path) as partial:
             partial.write_text(json.dumps([dataclasses.asdict(result) for result in results], indent=1))
 
 

@@ -21,7 +21,9 @@ def _rewrite(site: Site) -> ir.Value | None:
     if found is None:
         loop = site.node if kind(site.node) == "Loop" else facts.made_by(site.node.inputs[0], "Loop")
         inner = {kind(node) for node in attribute(loop, "body").all_nodes()} if loop else set()
-        is_result = loop is not site.node or len(site.node.inputs) <= 2  # Or it is reported where it is joined.
+        is_result = (
+            loop is not site.node or len(site.node.inputs) <= 2
+        )  # Or it is reported where it is joined.
         if is_result and "Slice" in inner and inner & bags.REDUCERS.keys():
             raise NearMiss("the loop reduces slices, but is not known to reduce one run of rows per turn")
         return None

@@ -24,7 +24,9 @@ def _rewrite(site: Site) -> ir.Value | None:
         return None
     if not all(_feeds_only(value, site.node) for value in unique.outputs[1:]):
         return None
-    merged_rows, merged_values = site.op.several("MergeSelectedRows", 2, site.vector(rows, facts[found.data].rows), found.data)
+    merged_rows, merged_values = site.op.several(
+        "MergeSelectedRows", 2, site.vector(rows, facts[found.data].rows), found.data
+    )
     site.also.append((distinct, merged_rows))
     return merged_values
 

@@ -117,7 +117,11 @@ def _unclamped(facts: Facts, positions: ir.Value, rows: idioms.Lookup, mask: _Ma
         return next((kept for kept, other in either_order(node) if facts[other].scalar == bound), None)
     for kept, condition, inverted, _ in _readings(node):
         own = _mask(facts, condition, 2)
-        if own and (own.lengths, own.inverted) == (mask.lengths, inverted) and _same_steps(facts, own.steps, mask.steps):
+        if (
+            own
+            and (own.lengths, own.inverted) == (mask.lengths, inverted)
+            and _same_steps(facts, own.steps, mask.steps)
+        ):
             return kept
     return None
 

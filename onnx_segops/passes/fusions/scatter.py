@@ -92,7 +92,9 @@ def _rows(site: Site, found: Scatter) -> tuple[ir.Value, ir.Value]:
         column = idioms.constant_column(facts, found.index)
         if column is not None and idioms.along(facts, operands(site.node)[1], 0) is None:
             return found.data, site.op.constant(column)
-        return found.data, site.vector(found.index, None if facts[found.index].size == index[0] else facts[found.data].rows)
+        return found.data, site.vector(
+            found.index, None if facts[found.index].size == index[0] else facts[found.data].rows
+        )
     if len(index) == 2:
         return found.data, site.vector(found.index)
     shape = site.shape([product(index), *base[1:]])

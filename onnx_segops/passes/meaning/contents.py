@@ -39,6 +39,7 @@ _ELEMENTWISE: dict[str, Callable[..., Size | None]] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Div": sizes.quotient,
+    "Abs": lambda a: a if sizes.never_negative(a) else None,
     "Not": lambda a: 1 - a,
     "Less": _less,
     "Greater": lambda a, b: _less(b, a),
@@ -121,6 +122,8 @@ def copied_input(node: ir.Node, inputs: Inputs, output: Tensor) -> Tensor | None
         return first
     if op == "Slice" and first.shape == output.shape and (cuts := slices(inputs, len(output.shape))):
         return first if all(step == 1 for _, _, step in cuts.values()) else None
+    if op == "Transpose" and list(attribute(node, "perm", [0])) == list(range(len(output.shape))):
+        return first
     if op == "Where" and inputs[1] and inputs[2] and inputs[1].same is inputs[2].same:
         return inputs[1] if inputs[1].shape == output.shape else None
     if op in ("Add", "Mul") and either_order(node):

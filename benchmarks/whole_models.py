@@ -1,0 +1,123 @@
+"""Exports whole torch models, and times them before and after ``optimize`` and in eager torch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import io
+import logging
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+
+from onnx_segops.benchmarks.harness import Bench, compare
+from onnx_segops.benchmarks.timing import median_times, time_once
+from onnx_segops.benchmarks.whole_models_memory import peak_megabytes
+from onnx_segops.passes.optimize import optimize
+
+if TYPE_CHECKING:
+    from onnx_segops.benchmarks.whole_models_zoo import Inputs, Model
+
+_EXAMPLE_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Export:
+    model: Model
+    exporter: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.name} ({self.exporter})"
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    """Times are in seconds and memory in MB. ``single_speedup`` is against stock onnxruntime at batch 1."""
+
+    name: str
+    target: float
+    memory_target: int | None
+    before: float
+    after: float
+    eager: float
+    memory_before: float | None
+    memory_after: float | None
+    single_speedup: float
+
+    @property
+    def ratio(self) -> float:
+        return self.eager / self.after
+
+    @property
+    def misses(self) -> list[str]:
+        too_large = self.memory_target is not None and (self.memory_after or 0) >= self.memory_target
+        checks = {"speed": self.ratio < self.target, "memory": too_large, "batch 1": self.single_speedup < 1}
+        return [name for name, missed in checks.items() if missed]
+
+
+def exports(bench: Bench, size: float) -> list[Export]:
+    if bench.torch is None or importlib.util.find_spec("torch_geometric") is None:
+        raise RuntimeError("the whole models need torch and torch-geometric: install onnx-segops[bench]")
+    with warnings.catch_warnings(action="ignore"):
+        from onnx_segops.benchmarks.whole_models_zoo import models
+    return [Export(model, name) for model in models(round(100_000 * size)) for name in model.exporters]
+
+
+def measure(export: Export, bench: Bench, size: float) -> ModelResult:
+    torch, model = bench.torch, export.model
+    torch.manual_seed(0)
+    module = model.build().eval()
+    before = _export(torch, module, model.inputs(_EXAMPLE_SHARE), export.exporter)
+    after = optimize(before)
+    feeds, single = ({name: array for name, (array, _) in model.inputs(s).items()} for s in (size, 0))
+    calls = {"eager": functools.partial(module, *map(torch.from_numpy, feeds.values()))}
+    calls["after"] = bench.ours(after, feeds)
+    compare(f"{export.name}: eager torch", calls["after"]()[0], calls["eager"]().numpy(), 1e-4)
+    times = median_times(calls, 2 * bench.seconds, least_rounds=7)
+    singles = median_times(
+        {"before": bench.stock(before, single), "after": bench.ours(after, single)}, bench.seconds / 4
+    )
+    # Too slow to interleave, and its gigabyte would push the others' memory around.
+    stock = bench.stock(before, feeds)
+    stock_time = min(time_once(stock) for _ in range(2))
+    del stock
+    memory = [
+        peak_megabytes(proto, feeds, bench.threads) if model.memory else None for proto in (before, after)
+    ]
+    return ModelResult(
+        export.name,
+        model.target,
+        model.memory,
+        stock_time,
+        times["after"],
+        times["eager"],
+        memory[0],
+        memory[1],
+        singles["before"] / singles["after"],
+    )
+
+
+def _export(torch: Any, module: Any, inputs: Inputs, exporter: str) -> onnx.ModelProto:
+    arguments = tuple(torch.from_numpy(np.ascontiguousarray(array)) for array, _ in inputs.values())
+    axes = {name: named for name, (_, named) in inputs.items()}
+    if exporter == "legacy":
+        options = {"dynamo": False, "opset_version": 18, "dynamic_axes": axes}
+    else:
+        shapes = torch.export.ShapesCollection()
+        for tensor, named in zip(arguments, axes.values(), strict=True):
+            shapes[tensor] = dict.fromkeys(named, torch.export.Dim.DYNAMIC)
+        options = {"dynamic_shapes": shapes.dynamic_shapes(module, arguments), "external_data": False}
+    with contextlib.ExitStack() as quiet, tempfile.TemporaryDirectory() as folder:
+        quiet.enter_context(warnings.catch_warnings(action="ignore"))
+        quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        quiet.callback(logging.disable, logging.NOTSET)
+        logging.disable(logging.WARNING)
+        torch.onnx.export(module, arguments, Path(folder, "model.onnx"), input_names=list(inputs), **options)
+        return onnx.load(Path(folder, "model.onnx"))

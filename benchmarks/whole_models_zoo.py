@@ -1,0 +1,137 @@
+"""The torch models of the whole-model suite, and their inputs. Needs torch and PyTorch Geometric."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch_geometric.nn as geometric
+from torch import Tensor, nn
+
+WIDTH = 64
+# Each input's name, contents and the names of its dynamic axes.
+Inputs = dict[str, tuple[np.ndarray, dict[int, str]]]
+
+
+@dataclass(frozen=True)
+class Model:
+    """``target`` is how many times faster than eager torch it should be, and ``memory`` a limit in MB.
+
+    ``inputs`` takes the share of the full batch; 0 gives a batch of one.
+    """
+
+    name: str
+    build: Callable[[], nn.Module]
+    inputs: Callable[[float], Inputs]
+    target: float
+    memory: int | None = None
+    exporters: tuple[str, ...] = ("dynamo", "legacy")
+
+
+class _Dlrm(nn.Module):
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.bottom = nn.Sequential(nn.Linear(13, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
+        self.bags = nn.ModuleList(nn.EmbeddingBag(rows, WIDTH, mode=m) for m in ("sum", "mean", "max", "sum"))
+        self.top = nn.Sequential(nn.Linear(WIDTH + 25, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1))
+
+    def forward(self, dense: Tensor, *sparse: Tensor) -> Tensor:
+        bottom = self.bottom(dense)
+        pooled = [bag(*sparse[2 * k : 2 * k + (3 if k == 3 else 2)]) for k, bag in enumerate(self.bags)]
+        features = torch.stack([bottom, *pooled], 1)
+        return self.top(torch.cat([bottom, (features @ features.transpose(1, 2)).reshape(-1, 25)], 1))
+
+
+class _TwoLayers(nn.Module):
+    def __init__(self, layer: Callable[[], nn.Module]) -> None:
+        super().__init__()
+        self.first, self.second = layer(), layer()
+
+    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
+        return self.second(self.first(x, edges).relu(), edges)
+
+
+class _Gin(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = _TwoLayers(
+            lambda: geometric.GINConv(
+                nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
+            )
+        )
+
+    def forward(self, x: Tensor, edges: Tensor, batch: Tensor) -> Tensor:
+        return geometric.global_mean_pool(self.layers(x, edges), batch)
+
+
+class _LengthsSum(nn.Module):
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        ids = torch.arange(lengths.shape[0]).repeat_interleave(lengths)
+        return x.new_zeros(lengths.shape[0], WIDTH).index_add(0, ids, x)
+
+
+def _normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def _lengths(share: float, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).integers(1, 80, max(1, round(2048 * share)))
+
+
+def _bag_inputs(rows: int, weighted: bool, share: float, k: int = 0) -> Inputs:
+    lengths = _lengths(share, k)
+    inputs = {
+        f"ids{k}": (np.random.default_rng(k).integers(rows, size=lengths.sum()), {0: f"entries{k}"}),
+        f"offsets{k}": (np.cumsum(lengths) - lengths, {0: "batch"}),
+    }
+    return inputs | {"weights": (_normal(lengths.sum()), {0: f"entries{k}"})} if weighted else inputs
+
+
+def _dlrm_inputs(rows: int, share: float) -> Inputs:
+    inputs = {"dense": (_normal(len(_lengths(share)), 13), {0: "batch"})}
+    for k in range(4):
+        inputs |= _bag_inputs(rows, k == 3, share, k)
+    return inputs
+
+
+def _graph_inputs(share: float, pooled: bool = False) -> Inputs:
+    nodes = max(20, round(50_000 * share))
+    edges = np.random.default_rng(0).integers(nodes, size=(2, 10 * nodes))
+    inputs = {"x": (_normal(nodes, WIDTH), {0: "nodes"}), "edges": (edges, {1: "edges"})}
+    return inputs | {"batch": (np.arange(nodes) // 100, {0: "nodes"})} if pooled else inputs
+
+
+def _ragged_inputs(share: float) -> Inputs:
+    lengths = _lengths(share)
+    return {"x": (_normal(lengths.sum(), WIDTH), {0: "rows"}), "lengths": (lengths, {0: "batch"})}
+
+
+def models(rows: int = 100_000) -> list[Model]:
+    """``rows`` is the height of each embedding table.
+
+    An exporter is left out where it fails or is wrong: dynamo cannot add GAT's self loops, and the legacy
+    one freezes the number of pooled graphs and turns index_add into an overwrite.
+    """
+    partial = functools.partial
+
+    def bag(name: str, mode: str, weighted: bool = False) -> Model:
+        build = partial(nn.EmbeddingBag, rows, WIDTH, mode=mode)
+        return Model(f"EmbeddingBag {name}", build, partial(_bag_inputs, rows, weighted), 1 / 1.3)
+
+    def network(name: str, layer: Callable[[], nn.Module], *exporters: str) -> Model:
+        return Model(name, partial(_TwoLayers, layer), _graph_inputs, 3, 200, exporters)
+
+    attention = partial(geometric.GATConv, WIDTH, 8, heads=8)
+    return [
+        bag("sum", "sum"),
+        bag("mean", "mean"),
+        bag("weighted", "sum", weighted=True),
+        Model("DLRM", partial(_Dlrm, rows), partial(_dlrm_inputs, rows), 2),
+        network("GCN", partial(geometric.GCNConv, WIDTH, WIDTH), "dynamo", "legacy"),
+        network("GraphSAGE", partial(geometric.SAGEConv, WIDTH, WIDTH), "dynamo", "legacy"),
+        Model("GIN", _Gin, partial(_graph_inputs, pooled=True), 3, 200, ("dynamo",)),
+        network("GAT", attention, "legacy"),
+        network("GAT, no self loops", partial(attention, add_self_loops=False), "dynamo", "legacy"),
+        Model("repeat_interleave + index_add", _LengthsSum, _ragged_inputs, 1, None, ("dynamo",)),
+    ]
