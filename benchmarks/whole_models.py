@@ -17,8 +17,8 @@ import numpy as np
 import onnx
 
 from onnx_segops.benchmarks.harness import Bench, compare
-from onnx_segops.benchmarks.timing import median_times, time_once
-from onnx_segops.benchmarks.whole_models_memory import peak_megabytes
+from onnx_segops.benchmarks.timing import median_times
+from onnx_segops.benchmarks.whole_models_alone import run_alone
 from onnx_segops.passes.optimize import optimize
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class ModelResult:
     eager: float
     memory_before: float | None
     memory_after: float | None
+    memory_repeated: float | None
     single_speedup: float
 
     @property
@@ -84,22 +85,17 @@ def measure(export: Export, bench: Bench, size: float) -> ModelResult:
     singles = median_times(
         {"before": bench.stock(before, single), "after": bench.ours(after, single)}, bench.seconds / 4
     )
-    # Too slow to interleave, and its gigabyte would push the others' memory around.
-    stock = bench.stock(before, feeds)
-    stock_time = min(time_once(stock) for _ in range(2))
-    del stock
-    memory = [
-        peak_megabytes(proto, feeds, bench.threads) if model.memory else None for proto in (before, after)
-    ]
+    stock, ours = (run_alone(proto, feeds, bench.threads) for proto in (before, after))
     return ModelResult(
         export.name,
         model.target,
         model.memory,
-        stock_time,
+        stock.seconds,
         times["after"],
         times["eager"],
-        memory[0],
-        memory[1],
+        stock.megabytes,
+        ours.megabytes,
+        ours.megabytes_repeated,
         singles["before"] / singles["after"],
     )
 
@@ -117,6 +113,7 @@ def _export(torch: Any, module: Any, inputs: Inputs, exporter: str) -> onnx.Mode
     with contextlib.ExitStack() as quiet, tempfile.TemporaryDirectory() as folder:
         quiet.enter_context(warnings.catch_warnings(action="ignore"))
         quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        quiet.enter_context(contextlib.redirect_stderr(io.StringIO()))
         quiet.callback(logging.disable, logging.NOTSET)
         logging.disable(logging.WARNING)
         torch.onnx.export(module, arguments, Path(folder, "model.onnx"), input_names=list(inputs), **options)

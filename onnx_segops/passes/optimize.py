@@ -16,6 +16,7 @@ from onnx_segops.passes.hazards import hazards
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.analysis import analyse
+from onnx_segops.schemas.checker import check_model
 from onnx_segops.schemas.files import ModelSource, read_model
 from onnx_segops.schemas.graphs import model_nodes, walk_nodes
 from onnx_segops.schemas.inlining import inline_users
@@ -54,7 +55,11 @@ def rewrite(source: ModelSource) -> Outcome:
     if not any(node.op_type in _SIGNS for node in model_nodes(proto)):
         return Outcome(None, [])
     everything = {(f.domain, f.name, f.overload) for f in proto.functions if f.domain != DOMAIN}
-    best = _attempt(proto, folder, everything)
+    try:
+        best = _attempt(proto, folder, everything)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        check_model(source)  # A malformed node is the likely cause, and the checker can name it.
+        raise
     if best.model is None:
         return best
     for fewer in dict.fromkeys([frozenset(), _functions_with_signs(proto)]):

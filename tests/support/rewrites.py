@@ -1,0 +1,63 @@
+"""Writes small graphs as text, and checks what ``optimize`` makes of them."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+
+import onnx_segops as segops
+from onnx_segops.schemas.graphs import model_nodes
+from support.runners import session
+from support.stock import run_stock
+
+_CONSTANTS = """
+    int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1}, int64[1] last = {-1},
+    int64[2] column = {-1, 1}, float f0 = {0}, float f1 = {1}
+"""
+
+
+def parse(signature, body, constants="", opset=18, functions=""):
+    """A model whose graph also has the constants above."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "ai.segops": 1, "local": 1]>'
+    initializers = ", ".join(filter(None, [_CONSTANTS, constants]))
+    return onnx.parser.parse_model(f"{header} test {signature} <{initializers}> {{ {body} }} {functions}")
+
+
+def ours(model):
+    return Counter(node.op_type for node in model_nodes(model) if node.domain == segops.DOMAIN)
+
+
+def operators(model):
+    return {node.op_type for node in model_nodes(model)}
+
+
+def assert_same(found, expected, tolerance=1e-5):
+    assert len(found) == len(expected)
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, strict=True)
+
+
+def check_rewrite(model, expected, *feeds):
+    """``expected`` lists our operators in the result, which must give what the model does."""
+    optimized = segops.optimize(model)
+    assert sorted(ours(optimized).elements()) == sorted(expected)
+    segops.check_model(optimized)
+    assert segops.optimize(optimized) == optimized
+    for feed in feeds:
+        before = session(model).run(None, feed) if ours(model) else run_stock(model, feed)
+        assert_same(session(optimized).run(None, feed), before)
+    return optimized
+
+
+def check_left(model, reason):
+    onnx.checker.check_model(model, full_check=True)
+    assert segops.optimize(model) == model
+    assert any(reason in text for text in messages(model, "left"))
+
+
+def messages(model, kind):
+    return [finding.message for finding in segops.diagnose(model) if finding.kind == kind]
+
+
+def normal(*shape, dtype=np.float32):
+    return (np.random.default_rng(shape).standard_normal(shape) * 3).astype(dtype)
