@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from onnx_segops.benchmarks.harness import Bench, compare
+from onnx_segops.benchmarks.harness import Bench, Call, compare
 from onnx_segops.benchmarks.timing import median_times
 from onnx_segops.benchmarks.whole_models_alone import run_alone
 from onnx_segops.passes.optimize import optimize
@@ -78,7 +78,7 @@ def measure(export: Export, bench: Bench, size: float) -> ModelResult:
     before = _export(torch, module, model.inputs(_EXAMPLE_SHARE), export.exporter)
     after = optimize(before)
     feeds, single = ({name: array for name, (array, _) in model.inputs(s).items()} for s in (size, 0))
-    calls = {"eager": functools.partial(module, *map(torch.from_numpy, feeds.values()))}
+    calls: dict[str, Call] = {"eager": functools.partial(module, *map(torch.from_numpy, feeds.values()))}
     calls["after"] = bench.ours(after, feeds)
     compare(f"{export.name}: eager torch", calls["after"]()[0], calls["eager"]().numpy(), 1e-4)
     times = median_times(calls, 2 * bench.seconds, least_rounds=7)

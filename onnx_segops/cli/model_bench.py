@@ -24,8 +24,8 @@ def run_models(exports: list[Export], bench: Bench, size: float, chart: Path | N
         [*_HEADERS, "MB, repeated", "batch 1"], [_row(result, judged=size == 1) for result in results]
     )
     click.echo(
-        f"\n{bench.threads} threads. Memory is the peak of one run; in repeated runs onnxruntime adds its memory "
-        "pattern. Batch 1 is the speed-up over stock onnxruntime on a single example."
+        f"\n{bench.threads} threads. Memory is the peak of one run; in repeated runs onnxruntime adds its "
+        "memory pattern. Batch 1 is the speed-up over stock onnxruntime on a single example."
     )
     if chart is not None:
         from onnx_segops.benchmarks.whole_models_chart import draw

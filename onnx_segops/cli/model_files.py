@@ -22,7 +22,7 @@ def check_target(source: Path, target: Path, *also_read: Path) -> None:
 
 
 def write_model(model: onnx.ModelProto, source: Path, target: Path) -> None:
-    """External data is streamed into one file beside the target, so that it does not depend on the source's."""
+    """External data is streamed into a file of the target's own, so that it outlives the source's."""
     locations = sorted(external_files(model))
     with whole_file(target) as partial:
         if not locations:

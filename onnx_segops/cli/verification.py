@@ -36,8 +36,8 @@ def verify(source: Path, model: onnx.ModelProto, files: Sequence[Path], toleranc
         calls = {name: functools.partial(s.run, None, feeds) for name, s in (("old", before), ("new", after))}
         times = median_times(calls, seconds=0.5, least_rounds=3)
         click.echo(
-            f"Verified on {file}: the results match. On one thread, {format_seconds(times['old'])} before and "
-            f"{format_seconds(times['new'])} after ({times['old'] / times['new']:.1f}×)."
+            f"Verified on {file}: the results match. On one thread, {format_seconds(times['old'])} before "
+            f"and {format_seconds(times['new'])} after ({times['old'] / times['new']:.1f}×)."
         )
 
 

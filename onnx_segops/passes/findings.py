@@ -8,8 +8,8 @@ from typing import Literal
 class Finding:
     """One remark on one node.
 
-    ``kind`` is ``rewrite`` (the message names its replacement), ``left`` (a near miss), ``wrong`` (a known faulty export)
-    or ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export).
+    ``kind`` is ``rewrite`` (the message names its replacement), ``left`` (a near miss), ``wrong`` (a known
+    faulty export) or ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export).
     """
 
     kind: Literal["rewrite", "left", "wrong", "risk"]

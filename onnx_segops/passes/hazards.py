@@ -47,8 +47,8 @@ def _race(facts: Facts, node: ir.Node) -> Iterator[Finding]:
         yield Finding(
             "risk",
             label(node),
-            "onnxruntime's ScatterND has a race on repeated indices, and gives wrong results on more than one "
-            "thread. ScatterReduce does not; where this node stays, set intra_op_num_threads to 1",
+            "onnxruntime's ScatterND has a race on repeated indices, and gives wrong results on more than "
+            "one thread. ScatterReduce does not; where this node stays, set intra_op_num_threads to 1",
         )
 
 
@@ -75,7 +75,10 @@ def _overwrite(facts: Facts, rows: Scatter, traced: bool) -> Iterator[Finding]:
 def _clamp(facts: Facts, rows: Scatter) -> Iterator[Finding]:
     if rows.reduction not in ("max", "min") or facts[rows.data].fill is not None:
         return
-    effect = f"{rows.reduction} is clamped at zero: a segment of {'negative' if rows.reduction == 'max' else 'positive'} values gives 0"
+    sign = "negative" if rows.reduction == "max" else "positive"
+    effect = f"{rows.reduction} is clamped at zero: a segment of {sign} values gives 0"
+    if rows.reduction == "max" and facts.made_by(rows.data, "Relu", "Exp", "Abs", "Sigmoid"):
+        return
     first = scatters.scatter(facts, rows.initial)
     if first is not None and first.starts_from(facts, 0) and scatters.bounded_by_extreme(facts, first, rows):
         if any(kind(node) == "Sub" for node in _readers(facts, rows.node.outputs[0])):
@@ -84,8 +87,7 @@ def _clamp(facts: Facts, rows: Scatter) -> Iterator[Finding]:
         else:
             yield Finding("wrong", label(rows.node), f"{effect}. Use the dynamo exporter, or {_AGAIN}")
     elif rows.starts_from(facts, 0) and not _is_extreme(facts, rows.data):
-        if rows.reduction == "min" or not facts.made_by(rows.data, "Relu", "Exp", "Abs", "Sigmoid"):
-            yield Finding("risk", label(rows.node), f"{effect}. If that is not meant, use include_self=False")
+        yield Finding("risk", label(rows.node), f"{effect}. If that is not meant, use include_self=False")
 
 
 def _is_extreme(facts: Facts, value: ir.Value) -> bool:
@@ -110,8 +112,8 @@ def _frozen_count(facts: Facts, rows: Scatter) -> Iterator[Finding]:
         yield Finding(
             "risk",
             label(rows.node),
-            f"the number of segments is frozen at {rows.count}. If it was computed from the example input, as "
-            f"int(index.max()) + 1 is, other inputs fail; pass it as a size, or {_AGAIN}",
+            f"the number of segments is frozen at {rows.count}. If it was computed from the example input, "
+            f"as int(index.max()) + 1 is, other inputs fail; pass it as a size, or {_AGAIN}",
         )
 
 
@@ -125,7 +127,7 @@ def _frozen_offsets(facts: Facts, node: ir.Node) -> Iterator[Finding]:
 
 def _bags(facts: Facts, node: ir.Node) -> Iterator[Finding]:
     turns = loops.turns(facts, node)
-    found = turns and bags.bags(facts, turns)
+    found = bags.bags(facts, turns) if turns else None
     if found is None:
         return
     if math.isinf(found.usual.empty):

@@ -2,7 +2,7 @@
 
 import hashlib
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
@@ -29,9 +29,7 @@ def lower(model: ModelSource) -> onnx.ModelProto:
         nodes
     ):  # From the back, so that positions hold, and inner graphs before their owners.
         stem = node.proto.name or node.proto.output[0]
-        body = _standard_form(
-            node, node.proto.input, node.proto.output, lambda op, s=stem: namer(f"{s}/{op}")
-        )  # type: ignore[misc]
+        body = _standard_form(node, node.proto.input, node.proto.output, namer, f"{stem}/")
         body[-1].name, body[-1].doc_string = node.proto.name or body[-1].name, node.proto.doc_string
         body[-1].metadata_props.extend(node.proto.metadata_props)
         del node.graph.node[node.position]
@@ -85,10 +83,10 @@ def _function(node: CheckedNode, opset: int) -> onnx.FunctionProto:
 
 
 def _standard_form(
-    node: CheckedNode, inputs: Sequence[str], outputs: Sequence[str], namer: Callable[[str], str]
+    node: CheckedNode, inputs: Sequence[str], outputs: Sequence[str], namer: Namer, prefix: str = ""
 ) -> list[onnx.NodeProto]:
     signature, made = node.signature, list[ir.Node]()
-    op = Builder.appending_to(made, namer)
+    op = Builder.appending_to(made, lambda op_type: namer(prefix + op_type))
     given = {
         spec.name: ir.Value(name=name) for spec, name in zip(signature.inputs, inputs, strict=False) if name
     }

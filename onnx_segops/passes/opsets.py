@@ -31,7 +31,7 @@ def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
         converted = onnx.version_converter.convert_version(_without_weights(model), version)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise InvalidModelError(
-            f"the standard forms need opset {version}, and onnx cannot convert this model from {current}: {error}"
+            f"lowering needs opset {version}, and onnx cannot convert this model from {current}: {error}"
         ) from None
     described = {node.output[0]: node for node in model_nodes(model) if node.output}
     for node in model_nodes(converted):

@@ -1,7 +1,7 @@
 """What a fusion is given: a node, the facts, and a builder that writes in the node's place."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,12 +34,16 @@ class Site:
         """The size as a 0-D int64 tensor, read from the earliest tensor that has it."""
         if isinstance(size, int):
             return self.op.constant(size)
+        if len(parts := sizes.broadcast_parts(size)) > 1:
+            # The tensor that has this size is likely the large product that a fusion does away with.
+            values = [self.size(part) for part in sorted(parts, key=self.facts.seniority)]
+            return functools.reduce(lambda a, b: self.op.Where(self.op.Equal(a, 1), b, a), values)
         if (holder := self.facts.holder(size, self.node)) is not None:
             return self._read(holder)
         addends = []
-        for monomial, k in size.terms:
+        for monomial, k in sorted(size.terms, key=lambda term: self._seniority(term[0])):
             factors = [] if k == 1 and monomial else [self.op.constant(k)]
-            for symbol, power in monomial:
+            for symbol, power in sorted(monomial, key=lambda item: self._seniority([item])):
                 holder = self.facts.holder(sizes.unknown(symbol.key, symbol.signed), self.node)
                 if holder is None:
                     raise NearMiss("one of its sizes cannot be computed at this point of the graph")
@@ -61,6 +65,9 @@ class Site:
 
     def scalar(self, number: float | None, like: ir.Value) -> ir.Value | None:
         return None if number is None else self.op.constant(number, self.facts[like].element_type)
+
+    def _seniority(self, factors: Iterable[tuple[sizes.Symbol, int]]) -> list[int]:
+        return sorted(self.facts.seniority(sizes.unknown(s.key, s.signed)) for s, _ in factors)
 
     def _read(self, holder: Holder) -> ir.Value:
         if holder.is_axis:

@@ -24,8 +24,8 @@ def inline_decided_branches(model: ir.Model) -> None:
         if not decided:
             return
         names = Names(model)
-        for node, taken in reversed(decided):  # Inner ones first.
-            _inline(node, attribute(node, "then_branch" if taken else "else_branch"), names)
+        for node, condition in reversed(decided):  # Inner ones first.
+            _inline(node, attribute(node, "then_branch" if condition else "else_branch"), names)
 
 
 def _inline(choice: ir.Node, branch: ir.Graph, names: Names) -> None:

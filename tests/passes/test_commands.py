@@ -148,9 +148,18 @@ def test_a_table_over_2_gb_is_never_loaded(tmp_path):
 
 
 def test_the_whole_model_benchmark(tmp_path):
-    command = [sys.executable, "-m", "onnx_segops", "bench", "--models", "--quick", "--only", "Bag mean"]
+    command = [
+        sys.executable,
+        "-m",
+        "onnx_segops",
+        "bench",
+        "--models",
+        "--quick",
+        "--only",
+        "Bag mean .dynamo",
+    ]
     files = ["--chart", tmp_path / "chart.svg", "--json", tmp_path / "results.json"]
     text = subprocess.run([*command, *files], capture_output=True, text=True, check=True).stdout
     names = [result["name"] for result in json.loads((tmp_path / "results.json").read_text())]
-    assert names == ["EmbeddingBag mean (dynamo)", "EmbeddingBag mean (legacy)"]
+    assert names == ["EmbeddingBag mean (dynamo)"]
     assert all(name in text and name in (tmp_path / "chart.svg").read_text() for name in names)

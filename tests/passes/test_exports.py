@@ -154,8 +154,8 @@ def with_last_offset(name):
     model = load(name)
     offsets, nodes = model.graph.input[1].name, model.graph.node
     (joined,) = (node for node in nodes if node.op_type == "Concat")
-    joined.input[1] = "end"
-    model.graph.input.append(onnx.helper.make_tensor_value_info("end", onnx.TensorProto.INT64, [1]))
+    joined.input[1] = "final"
+    model.graph.input.append(onnx.helper.make_tensor_value_info("final", onnx.TensorProto.INT64, [1]))
     return model, model.graph.input[0].name, offsets
 
 
@@ -163,7 +163,7 @@ def with_last_offset(name):
 @pytest.mark.parametrize("end", [2, 4, 7])
 def test_ids_past_the_last_offset(name, end):
     model, ids, offsets = with_last_offset(name)
-    feeds = {ids: np.arange(7), offsets: np.array([0, 2, 2]), "end": np.array([end])}
+    feeds = {ids: np.arange(7), offsets: np.array([0, 2, 2]), "final": np.array([end])}
     after = segops.optimize(model)
     assert ours(after) == {"EmbeddingBag": 1}
     assert_same(session(after).run(None, feeds), run_stock(model, feeds))

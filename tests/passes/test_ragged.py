@@ -101,8 +101,10 @@ def test_a_loop_over_slices(reducer, opset):
         else ("<keepdims = 0, axes = [0]>", "")
     )
     body = f"""size = Size(offsets) turns = Sub(size, one)
-        y = Loop(turns, ) <body = turn (int64 i, bool go) => (bool on, float[3] row) {{
-            at = Unsqueeze(i, first) after = Add(at, one) start = Gather(offsets, at) end = Gather(offsets, after)
-            rows = Slice(x, start, end) row = Reduce{reducer}{axes[0]}(rows{axes[1]}) on = Identity(go) }}>"""
-    model = parse("(float[T, 3] x, int64[K] offsets) => (float[N, 3] y)", body, opset=opset)
+        y = Loop(turns, yes) <body = turn (int64 i, bool go) => (bool on, float[3] row) {{
+            at = Unsqueeze(i, first) after = Add(at, one) start = Gather(offsets, at)
+            end = Gather(offsets, after)
+            rows = Slice(x, start, end) row = Reduce{reducer}{axes[0]}(rows{axes[1]})
+            on = Identity(go) }}>"""
+    model = parse("(float[T, 3] x, int64[K] offsets) => (float[N, 3] y)", body, "bool yes = {1}", opset)
     check_rewrite(model, ["SegmentReduce"], {"x": FEEDS["x"], "offsets": np.array([1, 3, 3, 5])})

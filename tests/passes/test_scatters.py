@@ -37,7 +37,8 @@ def test_types_ranks_and_reductions(reduction, name, dtype, row):
     }
     axes = f"int64[{len(row) + 1}] axes = {{-1{', 1' * len(row)}}}"
     by_element = SPREAD.replace("column", "axes") + scatter("y", "base", "x", reduction)
-    by_row = f'long = Cast<to = 7>(index) rows = Unsqueeze(long, last) y = ScatterND<reduction = "{reduction}">(base, rows, x)'
+    by_row = "long = Cast<to = 7>(index) rows = Unsqueeze(long, last) "
+    by_row += f'y = ScatterND<reduction = "{reduction}">(base, rows, x)'
     for body in (by_element, by_row):
         check_rewrite(parse(signature, body, axes), ["ScatterReduce"], feeds)
 
@@ -134,8 +135,10 @@ def test_two_steps(reset, value, reduction, count, base):
 @pytest.mark.parametrize("reduction", ["add", "max"])
 @pytest.mark.parametrize(
     ("weight", "shape", "fused"),
-    [("E, 1, 1", (7, 1, 1), True), ("E, 2, 1", (7, 2, 1), True), ("E, 2, 3", (7, 2, 3), True)]
-    + [
+    [
+        ("E, 1, 1", (7, 1, 1), True),
+        ("E, 2, 1", (7, 2, 1), True),
+        ("E, 2, 3", (7, 2, 3), True),
         ("K, 1, 1", (1, 1, 1), True),
         ("K, 2, 1", (1, 2, 1), True),
         ("3", (3,), False),
@@ -161,9 +164,11 @@ def test_a_gather_of_columns_is_not_fused():
 
 
 def mean(divisor, start="zeros", counted_by="index"):
-    counts = "n = Shape<end = 1>(base) e = Shape(index) none = Expand(f0, n) ones = Expand(f1, e) other = Neg(index) "
+    counts = "n = Shape<end = 1>(base) e = Shape(index) none = Expand(f0, n) ones = Expand(f1, e) "
+    counts += "other = Neg(index) "
     counts += scatter("count", "none", "ones", "add", counted_by)
-    body = f"{FILLED} {scatter('total', start, 'x', 'add')} {counts} {divisor} d = Unsqueeze(c, last) y = Div(total, d)"
+    body = f"{FILLED} {scatter('total', start, 'x', 'add')} {counts} {divisor} "
+    body += "d = Unsqueeze(c, last) y = Div(total, d)"
     return parse(ROWS, body, "float f2 = {2}")
 
 
@@ -188,8 +193,8 @@ def test_mean(divisor, start):
         ("c = Clip(count, f1, f2)",),
         ("c = Add(count, f1)",),
         ("c = Max(count, f1)", "base"),
-    ]
-    + [("c = Max(count, f1)", "zeros", "other")],
+        ("c = Max(count, f1)", "zeros", "other"),
+    ],
 )
 def test_what_is_nearly_a_mean_keeps_its_division(arguments):
     feeds = {**FEEDS, "index": INDEX.clip(-4)}

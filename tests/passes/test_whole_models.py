@@ -38,7 +38,8 @@ def test_branches():
 
 def test_a_loop_body():
     body = f"""turns = Add(one, one)
-        y = Loop(turns, , base) <body = turn (int64 i, bool go, float[N, 4] h) => (bool on, float[N, 4] next) {{
+        y = Loop(turns, , base) <body = turn (int64 i, bool go, float[N, 4] h)
+            => (bool on, float[N, 4] next) {{
             on = Identity(go) {add_rows("next", "h")} }}>"""
     check_rewrite(parse(SIGNATURE, body), ["ScatterReduce"], FEEDS)
 
@@ -125,7 +126,8 @@ def test_sparse_initializers_are_kept():
 
 def test_wrong_saved_shapes_are_not_believed():
     body = "some = Concat<axis = 1>(x, x) half = Slice(some, first, cut, second) size = Shape(half) "
-    body += 'rows = Unsqueeze(index, last) wide = Expand(rows, size) y = ScatterElements<reduction = "add">(base, wide, half)'
+    body += "rows = Unsqueeze(index, last) wide = Expand(rows, size) "
+    body += 'y = ScatterElements<reduction = "add">(base, wide, half)'
     model = parse(SIGNATURE.replace("(float", "(int64[1] cut, float", 1), body)
     model.graph.value_info.append(helper.make_tensor_value_info("half", onnx.TensorProto.FLOAT, ["E", 4]))
     assert segops.optimize(model) == model
@@ -165,7 +167,8 @@ def test_portable_models_go_through_every_pass():
 
 
 def test_lowering_needs_no_types_and_emits_no_racing_scatter():
-    body = 'g = com.microsoft.Gelu(x) y = ai.segops.ScatterReduce<reduction = "max", wrap_negative = 1>(g, index, , base)'
+    body = "g = com.microsoft.Gelu(x) "
+    body += 'y = ai.segops.ScatterReduce<reduction = "max", wrap_negative = 1>(g, index, , base)'
     model = parse(SIGNATURE, body)
     model.opset_import.add(domain="com.microsoft", version=1)
     lowered = segops.lower(model)

@@ -11,7 +11,7 @@ _SCATTERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "m
 
 
 def reduce(call: Call, data: ir.Value, index: ir.Value, count: ir.Value, like: str) -> ir.Value:
-    """Reduces wide rows as the call's attributes, ``initial`` and ``empty_value`` say, to the type of ``like``."""
+    """Reduces wide rows as the call's attributes and inputs say, to the type of ``like``."""
     op, reduction = call.op, call.attrs.get("reduction", "sum")
     initial, empty = call.wide_or_none("initial"), call.wide_or_none("empty_value")
     included = initial is not None and call.attrs["include_initial"]

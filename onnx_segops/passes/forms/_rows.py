@@ -43,7 +43,7 @@ def offsets(call: Call, total: ir.Value | None = None) -> ir.Value:
 
 
 def offsets_into(call: Call, data: ir.Value) -> ir.Value:
-    """The boundaries of the data's segments, or zeros if it has no elements: such rows may be too many to list."""
+    """The boundaries in the data, or zeros if it is empty: rows of no width may be too many to list."""
     return call.op.Mul(offsets(call, rows(call.op, data)), call.op.Min(call.op.Size(data), 1))
 
 

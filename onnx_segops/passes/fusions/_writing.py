@@ -13,7 +13,7 @@ from onnx_segops.passes.site import Site
 from onnx_segops.schemas import SIGNATURES
 
 
-def changed(site: Site, node: ir.Node, op_type: str | None = None, **changes: Any) -> ir.Value:
+def changed(site: Site, node: ir.Node, op_type: str | None = None, /, **changes: Any) -> ir.Value:
     """One of our nodes again, with other inputs and attributes, each given by name."""
     signature = SIGNATURES[op_type or node.op_type]
     given = {**inputs_by_name(node), **{a.name: a.value for a in node.attributes.values()}, **changes}

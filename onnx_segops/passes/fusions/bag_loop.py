@@ -17,7 +17,7 @@ from onnx_segops.schemas.types import FLOAT
 def _rewrite(site: Site) -> ir.Value | None:
     facts, op = site.facts, site.op
     turns = loops.turns(facts, site.node)
-    found = turns and bags.bags(facts, turns)
+    found = bags.bags(facts, turns) if turns else None
     if found is None:
         loop = site.node if kind(site.node) == "Loop" else facts.made_by(site.node.inputs[0], "Loop")
         inner = {kind(node) for node in attribute(loop, "body").all_nodes()} if loop else set()

@@ -28,7 +28,7 @@ def _rewrite(site: Site) -> ir.Value | None:
     facts, node = site.facts, site.node
     for gathered, condition, inverted, padding in _readings(node):
         rows = idioms.lookup(facts, gathered, index_rank=2)
-        mask = rows and _mask(facts, condition, facts[gathered].rank or 0)
+        mask = _mask(facts, condition, facts[gathered].rank or 0) if rows else None
         if rows is None or mask is None or mask.inverted != inverted:
             continue
         fill = 0 if padding is None else facts[padding].fill

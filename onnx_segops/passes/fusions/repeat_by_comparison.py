@@ -17,8 +17,8 @@ def _rewrite(site: Site) -> ir.Value | None:
     facts = site.facts
     count, later = operands(site.node)
     summed = facts.made_by(facts.flat(later), "ReduceSum")
-    cast = summed and facts.made_by(operands(summed)[0], *CASTS)
-    test = cast and facts.made_by(operands(cast)[0], "Less", "Greater")
+    cast = facts.made_by(operands(summed)[0], *CASTS) if summed else None
+    test = facts.made_by(operands(cast)[0], "Less", "Greater") if cast else None
     if summed is None or test is None or facts[test.outputs[0]].rank != 2:
         return None
     axes, minuend = facts.ints(summed, 1, "axes"), facts[count].scalar

@@ -12,7 +12,7 @@ from onnx_segops.passes.site import Fusion, NearMiss, Site
 def _rewrite(site: Site) -> ir.Value | None:
     facts = site.facts
     turns = loops.turns(facts, site.node)
-    repeated = turns and facts.made_by(facts.flat(turns.item), "Expand")
+    repeated = facts.made_by(facts.flat(turns.item), "Expand") if turns else None
     if turns is None or repeated is None or turns.stacked:
         return None
     row, target = operands(repeated)
@@ -25,9 +25,9 @@ def _rewrite(site: Site) -> ir.Value | None:
         lengths = _row_of(facts, turns, idioms.elements(facts, part))
         if lengths is None or facts[lengths].rank != 1:
             continue
-        fits = shape == (1, 1, *rest) and wanted in (
+        fits = shape == (1, 1, *rest) and wanted in [
             (1, facts[part].scalar, *dims) for dims in (rest, [1] * len(rest))
-        )
+        ]
         item = facts[turns.item].shape
         if (
             not fits
@@ -49,7 +49,7 @@ def _rewrite(site: Site) -> ir.Value | None:
 def _row_of(facts: Facts, turns: Turns, value: ir.Value) -> ir.Value | None:
     """The tensor of which the value is this turn's row."""
     picked = facts.made_by(value, "SequenceAt")
-    split = picked and facts.made_by(operands(picked)[0], "SplitToSequence")
+    split = facts.made_by(operands(picked)[0], "SplitToSequence") if picked else None
     if picked is None or split is None or not facts.splits_rows(split):
         return None
     whole = facts.same(operands(split)[0])
@@ -59,7 +59,7 @@ def _row_of(facts: Facts, turns: Turns, value: ir.Value) -> ir.Value | None:
 def _without_minus_one(facts: Facts, shape: ir.Value) -> ir.Value:
     """torch's ``expand`` turns -1 into 1 first. No valid length is -1."""
     choice = facts.made_by(shape, "Where")
-    test = choice and facts.made_by(operands(choice)[0], "Equal")
+    test = facts.made_by(operands(choice)[0], "Equal") if choice else None
     if choice is None or test is None:
         return shape
     given = facts.same(operands(choice)[2])

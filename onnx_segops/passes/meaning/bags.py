@@ -95,7 +95,7 @@ class _Reader:
     def _taken(self, value: ir.Value) -> ir.Value:
         """Follows each If on whether this is the last turn."""
         choice = self.facts.made_by(value, "If")
-        test = choice and self.facts.made_by(operands(choice)[0], "Equal")
+        test = self.facts.made_by(operands(choice)[0], "Equal") if choice else None
         compared = {self.facts[side].scalar for side in operands(test)} if test else None
         if choice is None or compared != {self.turns.counter, self.turns.count - 1}:
             return self.facts.same(value)
@@ -168,7 +168,7 @@ class _Reader:
             )
         for rows, column in either_order(facts.made_by(value, "Mul")):
             found, vector = self._run(rows), idioms.along(facts, column, 0, facts[value].rank)
-            weights = vector and self._run(vector)
+            weights = self._run(vector) if vector else None
             if found and found.table and not found.weights and weights and weights == Bag(weights.rows):
                 fits = facts[weights.rows].rank == 1 and facts[column].rank == facts[found.table].rank
                 return replace(found, weights=weights.rows) if fits else None
@@ -176,7 +176,7 @@ class _Reader:
 
     def _kept(self, positions: ir.Value) -> tuple[ir.Value, int, Size] | None:
         loop = self.facts.made_by(positions, "Loop")
-        span = loop and loops.counted_while(self.facts, loop)
+        span = loops.counted_while(self.facts, loop) if loop else None
         if span is None or not (self._is_bound(span[1], 0) and self._is_bound(span[2], 1)):
             return None
         found = skipped_entries(self.facts, self.facts.same(positions), span[0])
@@ -220,7 +220,9 @@ def overshoots(facts: Facts, found: Bags) -> bool:
 def row_counts(facts: Facts, rows: ir.Value) -> list[Size]:
     """Spellings of the number of rows. Weighted rows are as many as the ids that picked them."""
     found = idioms.weighted_lookup(facts, without_cast(facts, rows))
-    return [count for count in (facts[rows].rows, found and facts[found.index].size) if count is not None]
+    return [
+        count for count in (facts[rows].rows, facts[found.index].size if found else None) if count is not None
+    ]
 
 
 def without_cast(facts: Facts, value: ir.Value) -> ir.Value:

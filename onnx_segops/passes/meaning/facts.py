@@ -66,7 +66,7 @@ class Facts:
         return self._tensors[value]
 
     def covers(self, node: ir.Node) -> bool:
-        """Whether the node was in the main graph or its subgraphs from the start, so that its place is known."""
+        """Whether the node was in the model's graphs from the start, so that its place is known."""
         return node in self._order
 
     def same(self, value: ir.Value) -> ir.Value:
@@ -89,7 +89,13 @@ class Facts:
 
     def holder(self, size: Size, reader: ir.Node) -> Holder | None:
         """The first place that the node can read the size from."""
-        return next((found for found in self._holders[size] if self.can_read(reader, found.value)), None)
+        return next(
+            (found for found in self._holders.get(size, ()) if self.can_read(reader, found.value)), None
+        )
+
+    def seniority(self, size: Size) -> int:
+        """Orders sizes as they were met, so that a model is always rewritten to the same bytes."""
+        return list(self._holders).index(size) if size in self._holders else -1
 
     def can_read(self, reader: ir.Node, value: ir.Value) -> bool:
         """Whether the value is in scope at the node, and computed before it."""

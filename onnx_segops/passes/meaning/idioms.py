@@ -52,6 +52,8 @@ def along(facts: Facts, value: ir.Value, axis: int, rank: int | None = None) -> 
     if node.op_type in CASTS:
         keeps_axis = is_lossless(facts[source].element_type, facts[value].element_type)
         keeps_axis = keeps_axis and facts[value].element_type in INDEX
+    elif node.op_type == "Tile":
+        keeps_axis = before[axis] == shape[axis]
     else:
         keeps_axis = before[: axis + 1] == shape[: axis + 1]
     return along(facts, source, axis) if keeps_axis else None
@@ -117,7 +119,7 @@ def weighted_lookup(facts: Facts, value: ir.Value) -> Lookup | None:
 
 def range_limit(facts: Facts, value: ir.Value | None) -> ir.Value | None:
     """n, if the elements are those of Range(0, n, 1)."""
-    node = value and facts.made_by(elements(facts, value), "Range")
+    node = facts.made_by(elements(facts, value), "Range") if value else None
     if node is None:
         return None
     start, limit, step = operands(node)
@@ -138,7 +140,7 @@ def row_slice(facts: Facts, value: ir.Value) -> tuple[ir.Value, Size, Size] | No
     if node is None:
         return None
     whole = operands(node)[0]
-    cuts = slices([given and facts[given] for given in node.inputs], facts[whole].rank or 0)
+    cuts = slices([facts[given] if given else None for given in node.inputs], facts[whole].rank or 0)
     if cuts is None or set(cuts) != {0} or cuts[0][2] != 1:
         return None
     return facts.same(whole), cuts[0][0], cuts[0][1]
@@ -146,7 +148,7 @@ def row_slice(facts: Facts, value: ir.Value) -> tuple[ir.Value, Size, Size] | No
 
 def running_sum(facts: Facts, value: ir.Value | None, exclusive: int = 0) -> ir.Value | None:
     """The vector whose running sum the elements are."""
-    node = value and facts.made_by(elements(facts, value), "CumSum")
+    node = facts.made_by(elements(facts, value), "CumSum") if value else None
     if node is None or attribute(node, "reverse", 0) or attribute(node, "exclusive", 0) != exclusive:
         return None
     vector = operands(node)[0]

@@ -26,9 +26,14 @@ def infer(node: ir.Node, inputs: Inputs, opsets: Mapping[str, int]) -> list[Infe
     for position, tensor in enumerate(inputs):
         if tensor is None:
             continue
-        dims = tensor.shape and [
-            dim if isinstance(dim, int) else names.setdefault(dim, f"#{len(names)}") for dim in tensor.shape
-        ]
+        dims = (
+            None
+            if tensor.shape is None
+            else [
+                dim if isinstance(dim, int) else names.setdefault(dim, f"#{len(names)}")
+                for dim in tensor.shape
+            ]
+        )
         types[f"in{position}"] = helper.make_tensor_type_proto(tensor.element_type, dims)
         if (array := _small_constant(tensor)) is not None:
             data[f"in{position}"] = numpy_helper.from_array(array)

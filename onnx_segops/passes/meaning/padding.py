@@ -41,7 +41,7 @@ def skipped_entries(
 def _unwrapped(facts: Facts, value: ir.Value) -> tuple[ir.Value, Size]:
     """Recognises ``x + n if x < 0 else x``."""
     choice = facts.made_by(value, "If")
-    test = choice and facts.made_by(operands(choice)[0], "Less")
+    test = facts.made_by(operands(choice)[0], "Less") if choice else None
     if choice is None or test is None or facts[operands(test)[1]].scalar != 0:
         return value, 0
     entry = facts.same(operands(test)[0])

@@ -77,15 +77,15 @@ def read(facts: Facts, node: ir.Node) -> Scatter | None:
         data = _without_trimming(facts, data, index)
         return Scatter(node, data, rows or index, facts[base].rows or 0, reduction_of(node), base)
     given = inputs_by_name(node)
-    index, initial, empty = given["index"], given["initial"], given["empty_value"]
+    ids, initial, empty = given["index"], given["initial"], given["empty_value"]
     count = facts[node.outputs[0]].rows
-    if count is None or index is None:
+    if count is None or ids is None:
         return None
     default = float(reduction_of(node) == "prod")
     return Scatter(
         node,
         facts.same(operands(node)[0]),
-        before_stretching(facts, index),
+        before_stretching(facts, ids),
         count,
         reduction_of(node),
         initial,

@@ -94,7 +94,7 @@ def _concat(node: ir.Node, inputs: Inputs) -> _Shape:
 
 
 def _range(node: ir.Node, inputs: Inputs) -> _Shape:
-    start, limit, step = (tensor and tensor.scalar for tensor in inputs[:3])
+    start, limit, step = (tensor.scalar if tensor else None for tensor in inputs[:3])
     if start is None or limit is None or step != 1:
         return None
     return [sizes.at_least_zero(limit - start)]
@@ -115,7 +115,7 @@ def _sliced(size: Size, start: Size, end: Size, step: int) -> Size | None:
         start = sizes.at_least_zero(size + start)
     if isinstance(end, int) and end < 0:
         end = size + end
-    elif end == size or end == TO_THE_END:
+    elif end in (size, TO_THE_END):
         end = size
     elif sizes.never_negative(end):
         end = sizes.smaller(end, size)

@@ -98,14 +98,15 @@ def _stretched(dims: set[Size]) -> Size:
     if fixed or len(dims) < 2:
         return next(iter(fixed or dims), 1)
     # Either unknown may be 1, so the result is neither. Its key is the set of all that went into it.
-    return unknown(frozenset(part for dim in dims for part in _parts(dim)))
+    return unknown(frozenset(part for dim in dims for part in broadcast_parts(dim)))
 
 
 def is_broadcast_of(size: Size, part: Size) -> bool:
     return _stretched({size, part}) == size and not isinstance(size, int)
 
 
-def _parts(size: Size) -> frozenset[Size]:
+def broadcast_parts(size: Size) -> frozenset[Size]:
+    """The sizes that were broadcast to give this one, or itself."""
     keys = [symbol.key for monomial, _ in terms(size) for symbol, _ in monomial]
     return keys[0] if isinstance(keys[0], frozenset) and size == unknown(keys[0]) else frozenset({size})
 
