@@ -5,6 +5,9 @@ import onnx_ir as ir
 from onnx_segops.passes.meaning.nodes import subgraphs
 from onnx_segops.schemas.graphs import Namer
 
+# The key in a new node's ``meta`` that holds the label of the node that it replaces.
+REPLACES = "segops.replaces"
+
 
 class Names(Namer):
     """Hands out names that a model's graphs do not use."""

@@ -54,6 +54,10 @@ def rewrite(source: ModelSource) -> Outcome:
     analyse(inline_users(proto))
     if not any(node.op_type in _SIGNS for node in model_nodes(proto)):
         return Outcome(None, [])
+    for node in model_nodes(proto):
+        if any(given.HasField("sparse_tensor") or given.sparse_tensors for given in node.attribute):
+            reason = "onnx-ir cannot read its sparse attribute, so the model was not looked at"
+            return Outcome(None, [Finding("left", f"{node.op_type} producing '{node.output[0]}'", reason)])
     everything = {(f.domain, f.name, f.overload) for f in proto.functions if f.domain != DOMAIN}
     try:
         best = _attempt(proto, folder, everything)

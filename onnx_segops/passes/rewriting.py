@@ -8,14 +8,12 @@ import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule, RewriteRuleSet
 
 from onnx_segops.passes.builder import Builder
-from onnx_segops.passes.editing import Names, release, substitute
+from onnx_segops.passes.editing import REPLACES, Names, release, substitute
 from onnx_segops.passes.findings import Finding
 from onnx_segops.passes.meaning.facts import Facts
 from onnx_segops.passes.meaning.nodes import attribute, kind, label
 from onnx_segops.passes.site import Fusion, NearMiss, Site
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
-
-_REPLACES = "segops.replaces"
 
 
 class Rewriter:
@@ -46,10 +44,10 @@ class Rewriter:
     def findings(self) -> list[Finding]:
         found = []
         for node in self._model.graph.all_nodes():
-            if node.domain == DOMAIN and _REPLACES in node.meta:
+            if node.domain == DOMAIN and REPLACES in node.meta:
                 reduction = attribute(node, "reduction")
                 message = f"{DOMAIN}.{node.op_type}" + (f" ({reduction})" if reduction else "")
-                found.append(Finding("rewrite", node.meta[_REPLACES], message))
+                found.append(Finding("rewrite", node.meta[REPLACES], message))
             found += [Finding("left", label(node), why) for why in self._reasons[node].values()]
         return found
 
@@ -98,7 +96,7 @@ class Rewriter:
     def _hand_over(self, old: ir.Node, new: Sequence[ir.Node]) -> None:
         """The operator takes the name and the description of the node that it replaces."""
         heir = next(node for node in reversed(new) if node.domain == DOMAIN)
-        heir.meta[_REPLACES] = old.meta.get(_REPLACES) or label(old)
+        heir.meta[REPLACES] = old.meta.get(REPLACES) or label(old)
         heir.name, heir.doc_string = old.name, old.doc_string
         heir.metadata_props.update(old.metadata_props)
         self.count += 1

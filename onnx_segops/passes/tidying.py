@@ -6,12 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_segops.passes.builder import Builder
-from onnx_segops.passes.editing import Names, release, substitute
+from onnx_segops.passes.editing import REPLACES, Names, release, substitute
 from onnx_segops.passes.meaning.facts import Facts
 from onnx_segops.passes.meaning.nodes import attribute, kind, operands, reads, subgraphs
 from onnx_segops.passes.meaning.sizes import Sizes
 from onnx_segops.passes.site import NearMiss, Site
-from onnx_segops.schemas import DOMAIN
 
 _MEASURES = ("Shape", "Size")
 
@@ -117,14 +116,14 @@ def _measurement(node: ir.Node, facts: Facts, names: Names) -> list[ir.Node]:
 
 
 def skip_copies(model: ir.Model) -> None:
-    """Removes the casts and other steps that hand on the result of one of our operators unchanged."""
+    """Removes the casts and other steps that hand on a fusion's result unchanged."""
     facts, names = Facts(model), Names(model)
     copies = []
     for node in model.graph.all_nodes():
         if kind(node) in ("Cast", "CastLike", "Identity"):
             copy, original = node.outputs[0], facts.same(node.outputs[0])
             source = original.producer()
-            if source is not None and source.domain == DOMAIN and source.op_type != "Fetch":
+            if source is not None and REPLACES in source.meta:
                 copies.append((copy, original))
     for copy, original in copies:
         if not original.is_graph_output() and original.graph is copy.graph:

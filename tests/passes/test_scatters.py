@@ -203,7 +203,8 @@ def test_what_is_nearly_a_mean_keeps_its_division(arguments):
 
 def test_a_mean_of_our_own_sums_does_not_count_their_zeros():
     body = f"""{FILLED} ones = Expand(f1, size)
-        total = ai.segops.ScatterReduce(x, index, , zeros) count = ai.segops.ScatterReduce(ones, index, , zeros)
+        total = ai.segops.ScatterReduce(x, index, , zeros)
+        count = ai.segops.ScatterReduce(ones, index, , zeros)
         c = Max(count, f1) y = Div(total, c)"""
     check_rewrite(parse(ROWS, body), ["ScatterReduce"], {**FEEDS, "index": INDEX % 5})
 

@@ -124,6 +124,14 @@ def test_sparse_initializers_are_kept():
     assert_same(session(after).run(None, FEEDS), run_stock(model, FEEDS))
 
 
+def test_a_sparse_attribute_is_a_reason_to_leave_the_model():
+    model = parse(SIGNATURE, add_rows())
+    sparse = helper.make_sparse_tensor(*map(numpy_helper.from_array, (np.float32([5]), np.array([2]))), [4])
+    model.graph.node.append(helper.make_node("Constant", [], ["unused"], sparse_value=sparse))
+    assert segops.optimize(model) == model
+    assert "sparse attribute" in segops.diagnose(model)[0].message
+
+
 def test_wrong_saved_shapes_are_not_believed():
     body = "some = Concat<axis = 1>(x, x) half = Slice(some, first, cut, second) size = Shape(half) "
     body += "rows = Unsqueeze(index, last) wide = Expand(rows, size) "
