@@ -73,14 +73,14 @@ def _as_arrays(signature: Signature, inputs: Sequence[Any]) -> list[np.ndarray |
     dtypes: dict[TypeVariable, np.dtype] = {}
     arrays: list[np.ndarray | None] = []
     for spec, given in zip(signature.inputs, inputs, strict=False):
-        array = None if given is None else _as_array(spec, given, dtypes.get(spec.type))
+        array = None if given is None else as_array(spec, given, dtypes.get(spec.type))
         if array is not None:
             dtypes.setdefault(spec.type, array.dtype)
         arrays.append(array)
     return arrays
 
 
-def _as_array(spec: Input, given: Any, dtype: np.dtype | None) -> np.ndarray:
+def as_array(spec: Input, given: Any, dtype: np.dtype | None) -> np.ndarray:
     try:
         array = np.asarray(given)
     except ValueError as error:

@@ -20,7 +20,7 @@ def interpolate(
 ) -> np.ndarray:
     """Resizes the spatial axes of ``X`` by ``scale`` or to ``size``."""
     axes = spatial_axes(X.ndim, data_format)
-    scales = [None] * len(axes) if scale is None else list(np.broadcast_to(scale, len(axes)))
+    scales = axis_scales(scale, len(axes))
     shape = list(X.shape)
     shape[axes.start : axes.stop] = (
         size.tolist()
@@ -39,13 +39,39 @@ def interpolate(
         if mode == "area":
             y = _area(y, axis, n, m)
             continue
-        step, j = _step(n, m, factor, align_corners), np.arange(m).astype(np.float32)
-        centred = not align_corners and (mode == "bicubic" or not align_mode)
+        reads = taps(n, m, factor, mode, align_corners, align_mode)
         if mode == "nearest":
-            y = y.take((step * j).astype(np.int64), axis, mode="clip")
+            y = y.take(reads[0][0], axis)
         else:
-            y = _blend(y, axis, step * (j + _HALF) - _HALF if centred else step * j, cubic=mode == "bicubic")
+            along = (m, *[1] * (y.ndim - axis - 1))
+            y = np.asarray(sum(y.take(index, axis) * weight.reshape(along) for index, weight in reads))
     return y.astype(X.dtype, copy=False)
+
+
+def axis_scales(scale: np.ndarray | None, count: int) -> list[np.float32 | None]:
+    return [None] * count if scale is None else list(np.broadcast_to(scale, count))
+
+
+def taps(
+    n: int, m: int, scale: np.float32 | None, mode: str, align_corners: int, align_mode: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each tap of a mode other than area, the input that each of the m outputs reads, and its weight."""
+    step, j = _step(n, m, scale, align_corners), np.arange(m).astype(np.float32)
+    if mode == "nearest":
+        return [((step * j).astype(np.int64).clip(0, n - 1), np.ones(m))]
+    cubic = mode == "bicubic"
+    centred = not align_corners and (cubic or not align_mode)
+    positions = step * (j + _HALF) - _HALF if centred else step * j
+    positions = positions if cubic else np.maximum(positions, 0)
+    below = np.floor(positions)
+    t = (positions - below).astype(np.float64)
+    weights = {-1: _far(1 + t), 0: _near(t), 1: _near(1 - t), 2: _far(2 - t)} if cubic else {0: 1 - t, 1: t}
+    return [((below.astype(np.int64) + tap).clip(0, n - 1), weight) for tap, weight in weights.items()]
+
+
+def windows(n: int, m: int) -> list[tuple[int, int]]:
+    """The start and end of the inputs that each output of mode area averages."""
+    return [(j * n // m, -(-(j + 1) * n // m)) for j in range(m)]
 
 
 def _step(n: int, m: int, scale: np.float32 | None, align_corners: int) -> np.float32:
@@ -54,15 +80,6 @@ def _step(n: int, m: int, scale: np.float32 | None, align_corners: int) -> np.fl
     if align_corners:
         return np.float32(n - 1) / np.float32(m - 1)
     return np.float32(n) / np.float32(m) if scale is None else np.float32(1) / scale
-
-
-def _blend(x: np.ndarray, axis: int, positions: np.ndarray, cubic: bool) -> np.ndarray:
-    positions = positions if cubic else np.maximum(positions, 0)
-    below = np.floor(positions)
-    t = (positions - below).astype(np.float64).reshape(-1, *[1] * (x.ndim - axis - 1))
-    weights = {-1: _far(1 + t), 0: _near(t), 1: _near(1 - t), 2: _far(2 - t)} if cubic else {0: 1 - t, 1: t}
-    first = below.astype(np.int64)
-    return np.asarray(sum(x.take(first + tap, axis, mode="clip") * w for tap, w in weights.items()))
 
 
 def _near(distance: np.ndarray) -> np.ndarray:
@@ -75,5 +92,4 @@ def _far(distance: np.ndarray) -> np.ndarray:
 
 def _area(x: np.ndarray, axis: int, n: int, m: int) -> np.ndarray:
     x = np.moveaxis(x, axis, 0)
-    windows = [x[j * n // m : -(-(j + 1) * n // m)].mean(axis=0) for j in range(m)]
-    return np.stack(windows, axis)
+    return np.stack([x[start:end].mean(axis=0) for start, end in windows(n, m)], axis)
