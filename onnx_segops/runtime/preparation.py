@@ -33,7 +33,7 @@ def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, run_
 
     ``run_only`` allows the shortcuts that suit ``run`` and ``fetch``, but not bound inputs and outputs.
     """
-    if _is_ort_format(source):
+    if is_ort_format(source):
         if backend == "python":
             raise InvalidModelError("the python backend cannot run a model in ORT format: use backend cpu")
         return Prepared(source)
@@ -69,7 +69,7 @@ def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, run_
     )
 
 
-def _is_ort_format(source: str | bytes) -> bool:
+def is_ort_format(source: str | bytes) -> bool:
     if isinstance(source, bytes):
         return source[4:8] == b"ORTM"
     with open(source, "rb") as file:

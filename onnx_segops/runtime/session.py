@@ -14,7 +14,7 @@ import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.runtime import python_backend
+from onnx_segops.runtime import pickling, python_backend
 from onnx_segops.runtime.backends import CPU_PROVIDER, Providers, choose_backend
 from onnx_segops.runtime.failures import translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, run_with_bfloat16
@@ -29,6 +29,12 @@ RunGraph = Callable[[Sequence[str], Mapping[str, Any], Any], list[Any]]
 
 # Creating a session edits its options, which callers may share between threads.
 _creation_lock = threading.RLock()
+# A child forked while another thread held the lock would wait for it forever.
+os.register_at_fork(
+    before=_creation_lock.acquire,
+    after_in_parent=_creation_lock.release,
+    after_in_child=_creation_lock.release,
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,7 @@ class InferenceSession(ort.InferenceSession):
     ) -> None:
         self._backend = choose_backend(backend, providers)
         self._source = _path_or_bytes(path_or_bytes)
+        self._stamp = pickling.stamp(self._source)
         self._arguments = (sess_options or ort.SessionOptions(), providers, provider_options, kwargs)
         self._owns_options = sess_options is None
         self._whole_session: InferenceSession | None = None
@@ -122,6 +129,13 @@ class InferenceSession(ort.InferenceSession):
         self._declared = frozenset(self._output_names)
         self._views = prepared.views or None
         self._usually_asked = prepared.views.graph_outputs(self._output_names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the model again, with this session's backend and settings."""
+        _, providers, provider_options, kwargs = self._arguments
+        keywords = {"providers": providers, "provider_options": provider_options, "backend": self._backend}
+        recipe = pickling.record(self._source, self._stamp, self.get_session_options(), keywords | kwargs)
+        return pickling.reopen, (type(self), recipe)
 
     @property
     def backend(self) -> str:
