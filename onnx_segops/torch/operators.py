@@ -1,0 +1,78 @@
+"""Defines ``torch.ops.segops.*`` from the operators' signatures.
+
+In the ``default`` overload the host inputs (``num_segments``, ``scale``, ``size``) are Python numbers, so
+that a trace knows the result's shape. The ``tensor`` overload takes them as tensors.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from onnx import TensorProto
+
+from onnx_segops.schemas import SIGNATURES, Signature
+from onnx_segops.schemas.signature import Attribute, Input
+from onnx_segops.torch import eager, fake, gradients
+
+_ATTRIBUTE_TYPES = {"int": "int", "flag": "int", "ints": "int[]", "string": "str"}
+
+
+def _parameter(spec: Input, overload: str) -> str:
+    kind = "Tensor"
+    if spec.host and overload == "default":
+        kind = "float" if spec.type.types == (TensorProto.FLOAT,) else "SymInt"
+        kind += "[]" if spec.rank[1] else ""
+    return f"{kind}? {spec.name}=None" if spec.optional else f"{kind} {spec.name}"
+
+
+def _keyword(attribute: Attribute) -> str:
+    kind, name, default = _ATTRIBUTE_TYPES[attribute.kind], attribute.name, attribute.default
+    return f"{kind}? {name}=None" if default is None else f"{kind} {name}={json.dumps(default)}"
+
+
+def _schema(signature: Signature, overload: str) -> str:
+    parameters = [_parameter(spec, overload) for spec in signature.inputs]
+    keywords = map(_keyword, signature.attributes)
+    results = ", ".join("Tensor[]" if output.variadic else "Tensor" for output in signature.outputs)
+    return f"({', '.join([*parameters, '*', *keywords])}) -> ({results})"
+
+
+def returning(signature: Signature, compute: Callable[..., Any]) -> Callable[..., Any]:
+    """``compute(signature, inputs, attrs)`` with the arguments and the results of a torch operator."""
+
+    def call(*inputs: Any, **attrs: Any) -> Any:
+        named = [attrs.pop(spec.name, None) for spec in signature.inputs[len(inputs) :]]
+        results = compute(signature, [*inputs, *named], attrs)
+        if signature.outputs[-1].variadic:
+            return list(results)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return call
+
+
+def _define(signature: Signature, overload: str) -> Any:
+    name = f"segops::{signature.function_name}" + ("" if overload == "default" else f".{overload}")
+    schema = _schema(signature, overload)
+    definition = torch.library.custom_op(
+        name, returning(signature, eager.run), mutates_args=(), schema=schema
+    )
+    definition.register_fake(returning(signature, fake.run))
+    if any(spec.type.is_data for spec in signature.inputs):
+        definition.register_autograd(
+            functools.partial(gradients.backward, signature),
+            setup_context=functools.partial(gradients.save, signature),
+        )
+    return getattr(getattr(torch.ops.segops, signature.function_name), overload)
+
+
+def _overloads(signature: Signature) -> dict[str, Any]:
+    names = ["default", "tensor"] if any(spec.host for spec in signature.inputs) else ["default"]
+    return {overload: _define(signature, overload) for overload in names}
+
+
+OPERATORS: Mapping[str, Mapping[str, Any]] = {name: _overloads(s) for name, s in SIGNATURES.items()}
+
+# A Fetch is there to be read from outside, whether or not the model uses its result.
+torch.fx.node.has_side_effect(OPERATORS["Fetch"]["default"])
