@@ -13,6 +13,7 @@ from torch.onnx.verification import verify_onnx_program
 from torch.utils import _pytree as pytree
 
 from onnx_segops.errors import InvalidModelError
+from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.torch.shapes import (
     assuming_inputs_have_rows,
@@ -25,6 +26,7 @@ from onnx_segops.torch.translations import translation_table
 
 # The largest difference from eager that ``verify`` lets pass; torch's own check uses the same.
 _TOLERANCE = 5e-3
+_LARGEST_COPIED = 1 << 24
 
 
 class _Program(torch.onnx.ONNXProgram):
@@ -61,7 +63,8 @@ def export(
     with assuming_inputs_have_rows():
         translated = _translate(module, args, kwargs, options)
     _check_complete(translated.model)
-    program = _Program(translated.model, translated.exported_program)
+    model = _optimized(translated.model) if options.get("optimize", True) else translated.model
+    program = _Program(model, translated.exported_program)
     if verify:
         _verify(program)
     if isinstance(f, io.BytesIO):
@@ -105,6 +108,20 @@ def _check_complete(model: ir.Model) -> None:
                 f"'{value.name}' cannot be exported: of torch.embedding_bag's results only the first, the "
                 "bags, has a defined meaning"
             )
+
+
+def _optimized(model: ir.Model) -> ir.Model:
+    """Large weights pass as external data, so that they are not copied and may exceed a protobuf's 2 GiB."""
+    weights = {}
+    for name, value in model.graph.initializers.items():
+        tensor = value.const_value
+        if tensor is not None and tensor.nbytes > _LARGEST_COPIED:
+            weights[name], shape = tensor, ir.Shape(tensor.shape)
+            value.const_value = ir.ExternalTensor("held", 0, tensor.nbytes, tensor.dtype, shape=shape, name=name)
+    result = ir.from_proto(optimize(ir.to_proto(model)))
+    for name in weights.keys() & result.graph.initializers.keys():
+        result.graph.initializers[name].const_value = weights[name]
+    return result
 
 
 def _verify(program: torch.onnx.ONNXProgram) -> None:
