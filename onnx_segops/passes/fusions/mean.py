@@ -43,7 +43,7 @@ def _rewrite(site: Site) -> ir.Value | None:
         or facts[site.node.outputs[0]].shape != facts[dividend].shape
     ):
         raise NearMiss("the counts are not known to line up with the rows of the sum")
-    if count.extra == 0 and total.starts_from(facts, 0):
+    if count.extra == 0 and total.initial is None and total.starts_from(facts, 0):
         empty = None if count.least else site.scalar(math.nan, dividend)
         start = {} if total.initial is None else {"initial": None, "num_segments": site.size(total.count)}
         return changed(site, total.node, reduction="mean", empty_value=empty, **start)
