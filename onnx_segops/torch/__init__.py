@@ -6,9 +6,12 @@ package also defines ``torch.ops.segops.*``.
 
 import importlib.util
 
-if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
-    raise ModuleNotFoundError("onnx_segops.torch needs torch and onnxscript: install onnx-segops[torch]")
+if importlib.util.find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        "onnx_segops.torch needs torch: install the extra, onnx-segops[torch]", name="torch"
+    )
 
+from onnx_segops import kernels as _kernels
 from onnx_segops.torch.exporter import export
 from onnx_segops.torch.functions import function as _function
 from onnx_segops.torch.translations import translation_table
@@ -27,20 +30,5 @@ segment_softmax = _function("SegmentSoftmax")
 split_by_ref = _function("SplitByRef")
 unpack_segments = _function("UnpackSegments")
 
-__all__ = [
-    "embedding_bag",
-    "export",
-    "fetch",
-    "gather_scatter_reduce",
-    "interpolate",
-    "merge_selected_rows",
-    "pack_segments",
-    "scatter_reduce",
-    "scatter_softmax",
-    "segment_ids",
-    "segment_reduce",
-    "segment_softmax",
-    "split_by_ref",
-    "translation_table",
-    "unpack_segments",
-]
+__all__ = ["export", "translation_table"]
+__all__ += _kernels.__all__

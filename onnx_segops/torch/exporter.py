@@ -17,8 +17,8 @@ from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.torch.shapes import (
     assuming_inputs_have_rows,
-    distinct_tensors,
     declare_fixed_sizes,
+    distinct_tensors,
     dynamic_counts,
     limited_inputs,
 )
@@ -87,14 +87,14 @@ def _translate(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], optio
     own_args, own_kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
     dynamic = options | {"dynamic_shapes": dynamic_counts(module, own_args, own_kwargs)}
     try:
-        program = torch.onnx.export(module, own_args, kwargs=own_kwargs, **dynamic)
+        program: Any = torch.onnx.export(module, own_args, kwargs=own_kwargs, **dynamic)
     except torch.onnx.OnnxExporterError:
         program = torch.onnx.export(module, args, kwargs=kwargs, **options)
     declare_fixed_sizes(program)
     if limited := limited_inputs(program):
         warnings.warn(
-            f"the export holds only for some shapes of {', '.join(limited)}, since the model's code depends on "
-            "them. Pass dynamic_shapes to state which sizes vary; torch then says what limits them",
+            f"the export holds only for some shapes of {', '.join(limited)}, since the model's code "
+            "depends on them. Pass dynamic_shapes to state which sizes vary; torch then says what limits them",
             stacklevel=3,
         )
     return program
@@ -116,8 +116,10 @@ def _optimized(model: ir.Model) -> ir.Model:
     for name, value in model.graph.initializers.items():
         tensor = value.const_value
         if tensor is not None and tensor.nbytes > _LARGEST_COPIED:
-            weights[name], shape = tensor, ir.Shape(tensor.shape)
-            value.const_value = ir.ExternalTensor("held", 0, tensor.nbytes, tensor.dtype, shape=shape, name=name)
+            weights[name], shape = tensor, ir.Shape(tensor.shape.numpy())
+            value.const_value = ir.ExternalTensor(
+                "held", 0, tensor.nbytes, tensor.dtype, shape=shape, name=name
+            )
     result = ir.from_proto(optimize(ir.to_proto(model)))
     for name in weights.keys() & result.graph.initializers.keys():
         result.graph.initializers[name].const_value = weights[name]

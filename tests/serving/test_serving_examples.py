@@ -95,7 +95,11 @@ def test_ray_data_on_two_workers(ranker, tmp_path):
     for shard in range(6):
         pq.write_table(table.slice(500 * shard, 500), tmp_path / "clicks" / f"{shard}.parquet")
     arguments = (path, "clicks", "scores", "--workers", 2, "--batch-size", 128)
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": str(Path(segops.__file__).parents[1])}
+    environment = {
+        **os.environ,
+        "ORT_DISABLE_TELEMETRY": "1",
+        "PYTHONPATH": str(Path(segops.__file__).parents[1]),
+    }
     run(sys.executable, EXAMPLES / "score_parquet.py", *arguments, cwd=tmp_path, env=environment)
     found, expected = pq.read_table(tmp_path / "scores").sort_by("row"), scorer(path)(table)
     assert found["ids"].to_pylist() == table["ids"].to_pylist()

@@ -71,6 +71,19 @@ def test_an_exported_program_without_optimization():
     assert_matches(model, module, EXAMPLE)
 
 
+def test_large_weights_pass_the_optimizer_uncopied(tmp_path):
+    def sums(table, ids, index):
+        return torch.zeros(4, 64).index_add(0, index, table(ids))
+
+    module, example = Function(sums, torch.nn.Embedding(70_000, 64)), (T([69_999, 5, 0]), T([3, 3, 0]))
+    program = st.export(module, example, tmp_path / "large.onnx")
+    (weight,) = (v.const_value for v in program.model.graph.initializers.values() if v.shape == [70_000, 64])
+    assert weight.numpy().ctypes.data == module.layers[0].weight.data_ptr()
+    model = onnx.load(tmp_path / "large.onnx")
+    assert count_ops(model)["segops.GatherScatterReduce"] == 1
+    assert_matches(model, module, example)
+
+
 def test_static_shapes_on_request():
     model = st.export(Bags(), EXAMPLE, dynamic_shapes={}).model_proto
     assert [dims(value) for value in model.graph.input] == [[3], [2]]

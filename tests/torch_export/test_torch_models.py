@@ -42,8 +42,16 @@ def test_two_convolutions(kind):
     module = Function(
         lambda a, b, x, edges: b(a(x, edges).relu(), edges), *(CONVOLUTIONS[kind]() for _ in "ab")
     )
-    ops = check_export(module, graph(7, 23), graph(40, 30), graph(3, 0), graph(1, 1))
+    ops = check_export(module, graph(7, 23), graph(40, 30), graph(3, 0), graph(1, 1), graph(0, 0))
+    assert ops["segops.GatherScatterReduce"] == 2
+    assert ops["segops.ScatterSoftmax"] == (2 if kind.startswith("gat") else 0)
     assert_no_standard_scatter(ops)
+
+
+def test_gat_with_named_sizes():
+    module = Function(lambda conv, x, edges: conv(x, edges), CONVOLUTIONS["gat"]())
+    shapes = (({0: torch.export.Dim("nodes")}, {1: torch.export.Dim("edges")}),)
+    check_export(module, graph(7, 23), graph(2, 0), dynamic_shapes=shapes)
 
 
 def pools(x, batch, size=None):
@@ -52,7 +60,8 @@ def pools(x, batch, size=None):
 
 def test_pools_with_a_given_number_of_graphs():
     batches = [(*ragged(n), torch.randn(len(n), 1)) for n in [*LENGTHS, [2, 0, 0], [0, 0]]]
-    assert_no_standard_scatter(check_export(lambda x, batch, y: pools(x, batch, y.shape[0]), *batches))
+    ops = check_export(lambda x, batch, y: pools(x, batch, y.shape[0]), *batches)
+    assert (ops["segops.ScatterReduce"], ops["Div"]) == (3, 0)
 
 
 def test_a_graph_classifier_that_counts_its_graphs():
@@ -103,7 +112,7 @@ def test_sums_by_lengths():
         return x.new_zeros(lengths.shape[0], WIDTH).index_add(0, ids, x)
 
     ops = check_export(sums, *((ragged(n)[0], torch.tensor(n)) for n in [*LENGTHS, [0, 0]]))
-    assert not ops["ScatterND"]
+    assert ops == {"segops.SegmentReduce": 1}
 
 
 def attend(score, history, mask, query):
