@@ -94,7 +94,7 @@ def _translate(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], optio
     if limited := limited_inputs(program):
         warnings.warn(
             f"the export holds only for some shapes of {', '.join(limited)}, since the model's code "
-            "depends on them. Pass dynamic_shapes to state which sizes vary; torch then says what limits them",
+            "depends on them. State in dynamic_shapes which sizes vary, and torch says what limits them",
             stacklevel=3,
         )
     return program

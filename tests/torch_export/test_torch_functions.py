@@ -1,6 +1,7 @@
 """The functions and ``torch.ops.segops``: results, gradients, tracing and export."""
 
 import inspect
+import multiprocessing
 import subprocess
 import sys
 
@@ -292,6 +293,19 @@ def test_inputs_may_be_strided_or_named():
 def test_bad_arguments(call, message):
     with pytest.raises(segops.InvalidInputError, match=message):
         call()
+
+
+def test_a_forked_child_computes_on_its_own_threads():
+    data = torch.ones(100_000)
+
+    def check():
+        assert st.segment_reduce(data, [100_000]).item() == 100_000
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
 
 
 def test_the_main_package_does_not_import_torch():
