@@ -41,7 +41,9 @@ def with_non_finite(batches):
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
 def test_embedding_bag(dtype):
-    def bags(table, ids, offsets, weights):
+    table = numbers(3, 4)
+
+    def bags(ids, offsets, weights):
         results = [F.embedding_bag(ids, table, offsets[:-1], mode="sum", per_sample_weights=weights)]
         for mode in ("sum", "mean", "max"):
             results += [
@@ -52,8 +54,7 @@ def test_embedding_bag(dtype):
         return results
 
     batches = [
-        (numbers(3, 4), torch.randint(3, (sum(n),), dtype=dtype), offsets_of(n, dtype), numbers(sum(n)))
-        for n in LENGTHS
+        (torch.randint(3, (sum(n),), dtype=dtype), offsets_of(n, dtype), numbers(sum(n))) for n in LENGTHS
     ]
     assert check_export(bags, *batches)["segops.EmbeddingBag"] == 10
 
@@ -125,7 +126,8 @@ def test_scatter_reduce_on_elements(dtype):
     batches = scatter_batches(dtype)
     batches = with_non_finite(batches) if dtype.is_floating_point else batches
     batches = [(base, (index[:, None] + T([0, 1, 1])) % len(base), src) for base, index, src in batches]
-    assert check_export(scatters, *batches)["ScatterElements"]
+    shapes = (({0: "segments"}, {0: "rows"}, {0: "rows"}),)
+    assert check_export(scatters, *batches, dynamic_shapes=shapes)["ScatterElements"]
 
 
 def test_every_way_to_spread_an_index_is_seen_as_rows():
