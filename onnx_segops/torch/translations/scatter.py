@@ -23,7 +23,7 @@ _STANDARD = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 def scatter(self: Value, dim: int, index: Value, src: Any, *, reduce: str) -> Value:
-    if not isinstance(src, ir.Value) or len(src.shape) < len(index.shape):
+    if not isinstance(src, ir.Value) or len(src.shape or ()) < len(index.shape):
         src = op.Expand(constant(src, self.dtype), op.Shape(index))
         src.shape = index.shape
     return scatter_reduce(self, dim, index, src, reduce)
@@ -128,6 +128,6 @@ def _reduce_elements(
     return cast(result, dtype, self.dtype)
 
 
-def _neutral(reduction: str, dtype: ir.DataType) -> float:
+def _neutral(reduction: str, dtype: ir.DataType) -> Any:
     least, most = (-math.inf, math.inf) if dtype.is_floating_point() else (dtype.min, dtype.max)
     return {"sum": 0, "prod": 1, "max": least, "min": most}[reduction]

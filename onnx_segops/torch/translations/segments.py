@@ -50,7 +50,8 @@ def embedding_bag(
 def internal_embedding_bag(*args: Any, padding_idx: int = -1, **kwargs: Any) -> tuple[Value, ...]:
     """Here a negative ``padding_idx`` means none."""
     padding_idx = args[8] if len(args) > 8 else padding_idx
-    return embedding_bag(*args[:8], **kwargs, padding_idx=None if padding_idx < 0 else padding_idx)
+    kwargs["padding_idx"] = None if padding_idx < 0 else padding_idx
+    return embedding_bag(*args[:8], **kwargs)
 
 
 def segment_reduce(
