@@ -124,7 +124,7 @@ def measure_contest(title: str, target: float, contest: Contest, bench: Bench) -
     found = _last_array(contest.ours())
     for name, peer in contest.peers.items():
         expected = peer() if contest.expected is None else contest.expected
-        _compare(f"{title}: {name}", found, _last_array(expected), contest.tolerance)
+        compare(f"{title}: {name}", found, _last_array(expected), contest.tolerance)
     del found, expected
     trials = {name: time_once(peer) for name, peer in contest.peers.items()}
     contenders = {name: contest.peers[name] for name in trials if trials[name] < 2 * min(trials.values())}
@@ -138,7 +138,7 @@ def _last_array(result: Any) -> np.ndarray:
     return np.asarray(result[-1] if isinstance(result, Sequence) else result)
 
 
-def _compare(what: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+def compare(what: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
     if found.shape != expected.shape:
         raise RuntimeError(f"{what} gives shape {expected.shape}, and we give {found.shape}")
     step = max(1, len(found) // 16)
