@@ -75,7 +75,7 @@ def record(
     data = source if isinstance(source, bytes) else Path(source).read_bytes()
     if not is_ort_format(data) and (files := external_files(model := read_model(data))):
         stated = config_entry(options, EXTERNAL_DATA_ENTRY) or ""
-        folder = Path(source).parent if isinstance(source, str) else Path(stated).absolute()
+        folder = Path(source).parent if isinstance(source, str) and not stated else Path(stated).absolute()
         if len(data) + _size_of(folder, files) > _LARGEST_CARRIED:
             entries[EXTERNAL_DATA_ENTRY] = os.fspath(folder)
         else:

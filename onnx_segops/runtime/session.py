@@ -83,7 +83,7 @@ class InferenceSession(ort.InferenceSession):
         **kwargs: Any,
     ) -> None:
         self._placement = place(backend, providers, provider_options, device_id)
-        self._backend = self._placement.backend
+        self._wish: dict[str, Any] = {"backend": backend, "device_id": device_id}
         self._source = _path_or_bytes(path_or_bytes)
         self._stamp = pickling.stamp(self._source)
         self._arguments = (sess_options or ort.SessionOptions(), providers, provider_options, kwargs)
@@ -96,12 +96,12 @@ class InferenceSession(ort.InferenceSession):
         options, _, _, kwargs = self._arguments
         output_limit(options)
         with _creation_lock:
-            prepared = prepare(self._source, self._backend, options, run_only)
+            prepared = prepare(self._source, self.backend, options, run_only)
             if prepared.data_folder and self._owns_options and not config_entry(options, EXTERNAL_DATA_ENTRY):
                 # Ours can keep the entry, which spares the warning that onnxruntime logs on a change.
                 options.add_session_config_entry(EXTERNAL_DATA_ENTRY, prepared.data_folder)
             providers = self._placement.apply(options)
-            if self._backend == "python":
+            if self.backend == "python":
                 python_backend.register(options)
             else:
                 options.register_custom_ops_library(get_library_path())
@@ -141,14 +141,14 @@ class InferenceSession(ort.InferenceSession):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the model again, with this session's backend and settings."""
         _, providers, provider_options, kwargs = self._arguments
-        keywords = {"providers": providers, "provider_options": provider_options, "backend": self._backend}
+        keywords = {"providers": providers, "provider_options": provider_options, **self._wish}
         recipe = pickling.record(self._source, self._stamp, self.get_session_options(), keywords | kwargs)
         return pickling.reopen, (type(self), recipe)
 
     @property
     def backend(self) -> str:
         """The backend that runs this session's ``ai.segops`` nodes."""
-        return self._backend
+        return self._placement.backend
 
     def get_inputs(self) -> list[Any]:
         return list(self._inputs)
@@ -247,8 +247,8 @@ class InferenceSession(ort.InferenceSession):
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[dict[Any, Any]] | None = None
     ) -> None:
-        """Opens the model again on other providers, which must suit the session's backend."""
-        self._placement = place(self._backend, providers, provider_options, None)
+        """Opens the model again on other providers, which must suit a backend that was asked for by name."""
+        self._placement = place(self._wish["backend"], providers, provider_options, self._wish["device_id"])
         options, _, _, kwargs = self._arguments
         self._arguments, self._whole_session = (options, providers, provider_options, kwargs), None
         self._open(run_only=self._prepared.is_run_only)
