@@ -5,11 +5,12 @@
 
 namespace segops::abi {
 
-#define SEGOPS_PROVIDER_OPAQUE_TYPES(X)                                                                   \
-  X(EpApi)                                                                                                \
-  X(EpDevice)                                                                                             \
-  X(EpGraphSupportInfo)                                                                                   \
-  X(Graph) X(HardwareDevice) X(KernelDef) X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) \
+#define SEGOPS_PROVIDER_OPAQUE_TYPES(X)                                                          \
+  X(EpApi)                                                                                       \
+  X(EpDevice)                                                                                    \
+  X(EpGraphSupportInfo)                                                                          \
+  X(Graph)                                                                                       \
+  X(HardwareDevice) X(KernelDef) X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) \
       X(RunOptions) X(SyncStream)
 
 #define SEGOPS_DECLARE(name) struct name;

@@ -12,6 +12,14 @@ from onnx_segops.schemas.types import INT64_MAX
 EXTERNAL_DATA_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
+def default_options() -> ort.SessionOptions:
+    """onnxruntime plans a block of memory per set of input shapes. Ragged shapes seldom repeat, and
+    where they do, that block comes on top of what the first run took."""
+    options = ort.SessionOptions()
+    options.enable_mem_pattern = False
+    return options
+
+
 def config_entry(options: ort.SessionOptions, key: str) -> str | None:
     try:
         return str(options.get_session_config_entry(key))

@@ -21,7 +21,13 @@ from onnx_segops.runtime.cuda import holds_our_provider
 from onnx_segops.runtime.failures import translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, run_with_bfloat16
 from onnx_segops.runtime.library import get_library_path
-from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry, external_data_in, output_limit
+from onnx_segops.runtime.options import (
+    EXTERNAL_DATA_ENTRY,
+    config_entry,
+    default_options,
+    external_data_in,
+    output_limit,
+)
 from onnx_segops.runtime.preparation import Prepared, prepare
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.files import ModelSource
@@ -86,7 +92,7 @@ class InferenceSession(ort.InferenceSession):
         self._wish: dict[str, Any] = {"backend": backend, "device_id": device_id}
         self._source = _path_or_bytes(path_or_bytes)
         self._stamp = pickling.stamp(self._source)
-        self._arguments = (sess_options or ort.SessionOptions(), providers, provider_options, kwargs)
+        self._arguments = (sess_options or default_options(), providers, provider_options, kwargs)
         self._owns_options = sess_options is None
         self._whole_session: InferenceSession | None = None
         # A saved optimized model must keep its splits.

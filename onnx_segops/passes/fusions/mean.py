@@ -45,8 +45,7 @@ def _rewrite(site: Site) -> ir.Value | None:
         raise NearMiss("the counts are not known to line up with the rows of the sum")
     if count.extra == 0 and total.initial is None and total.starts_from(facts, 0):
         empty = None if count.least else site.scalar(math.nan, dividend)
-        start = {} if total.initial is None else {"initial": None, "num_segments": site.size(total.count)}
-        return changed(site, total.node, reduction="mean", empty_value=empty, **start)
+        return changed(site, total.node, reduction="mean", empty_value=empty)
     if count.extra == 1 and total.initial is not None and total.include_initial:
         return changed(site, total.node, reduction="mean")
     if count.extra == 0 and count.least == 1 and total.initial is not None and not total.include_initial:
