@@ -60,7 +60,6 @@ class Bench:
         import torch
 
         torch.set_num_threads(self.threads)
-        torch.set_grad_enabled(False)
         return torch
 
     @functools.cached_property

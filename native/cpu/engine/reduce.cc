@@ -6,14 +6,23 @@
 namespace segops::cpu::SEGOPS_ISA {
 namespace {
 
+// Tiles in registers make up most of the build time, so the rarer combinations go without, and so do the
+// few x86 processors that lack AVX2.
+#if defined(__x86_64__) && !defined(__AVX2__)
+constexpr bool kHasRegisterTiles = false;
+#else
+constexpr bool kHasRegisterTiles = true;
+#endif
+
 template <class T, class Reducer>
 using TileFunction = void (*)(const Job<T, Reducer>&, const Span<T>&);
 
 template <class T, class Reducer, Weighting kWeighting>
 TileFunction<T, Reducer> choose_layout(int64_t width) {
-  // Tiles in registers make up most of the build time, so the rarer combinations go without.
-  constexpr bool kIsPlain = kWeighting == Weighting::kNone && !std::is_same_v<Reducer, Product>;
-  constexpr bool kIsSum = kWeighting != Weighting::kPerLane && std::is_same_v<Reducer, Sum>;
+  constexpr bool kIsPlain =
+      kHasRegisterTiles && kWeighting == Weighting::kNone && !std::is_same_v<Reducer, Product>;
+  constexpr bool kIsSum =
+      kHasRegisterTiles && kWeighting != Weighting::kPerLane && std::is_same_v<Reducer, Sum>;
   if constexpr (kWeighting != Weighting::kPerLane) {
     if (width == 1) return Tile<T, Reducer, Single<T>, kWeighting>::run;
   }

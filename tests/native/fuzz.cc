@@ -1,0 +1,182 @@
+// A libFuzzer target for the plans and the CPU kernels. tools/fuzz.sh builds and runs it.
+//
+// The bytes choose an operator, its attributes, and each input's presence, type, shape and values. Choices
+// lean towards ones that fit together, so that most calls get past validation. Every buffer is a heap block
+// of exactly its size, for ASan to guard.
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include <cstring>
+#include <memory>
+
+#include "core/error.h"
+#include "cpu/common/dispatch.h"
+
+namespace {
+
+using namespace segops;
+
+constexpr int64_t kMostBytes = 1 << 20;
+
+class Blocks {
+ public:
+  void* add(size_t bytes) { return blocks_.emplace_back(new char[bytes]).get(); }
+
+ private:
+  std::vector<std::unique_ptr<char[]>> blocks_;
+};
+
+class Chooser {
+ public:
+  Chooser(const uint8_t* data, size_t size) : bytes_(data, size) {}
+
+  int64_t below(int64_t count) { return bytes_.ConsumeIntegralInRange<int64_t>(0, count - 1); }
+  bool rarely() { return below(32) == 31; }
+
+  int64_t number() {
+    constexpr int64_t kExtremes[] = {INT64_MIN, INT64_MAX,        INT32_MIN,
+                                     INT32_MAX, int64_t{1} << 62, int64_t{1} << 32};
+    if (!rarely()) return below(12) - (rarely() ? 12 : 0);
+    return below(2) ? bytes_.ConsumeIntegral<int64_t>() : bytes_.PickValueInArray(kExtremes);
+  }
+
+  // Often one that has been used before, as most operators need some dimensions to agree.
+  int64_t dimension() {
+    if (!used_.empty() && below(2) == 0) return used_[below(used_.size())];
+    return used_.emplace_back(rarely() ? number() & INT64_MAX : below(8) == 7 ? below(40000) : below(20));
+  }
+
+  float real() {
+    return rarely() ? bytes_.ConsumeFloatingPoint<float>() * (rarely() ? INFINITY : 1) : below(40) / 8.0f;
+  }
+
+  // The reader of an operator's attributes.
+  void flag(const char*, bool& target) { target = below(2); }
+  template <class Target>
+  void integer(const char*, Target& target, int64_t least, int64_t most) {
+    if (below(2)) target = lesser(greater(number(), least), most);
+  }
+  void integers(const char*, std::optional<std::vector<int64_t>>& target, int64_t least, int64_t) {
+    if (below(2) == 0) return;
+    for (int64_t& value : target.emplace(below(4))) value = greater(number(), least);
+  }
+  template <class Enum, class Target>
+  void choice(const char*, Target& target, const char* const*, std::initializer_list<Enum> allowed) {
+    if (below(4)) target = allowed.begin()[below(allowed.size())];
+  }
+
+ private:
+  FuzzedDataProvider bytes_;
+  std::vector<int64_t> used_;
+};
+
+// Values one by one, or in a pattern that can make a long input valid.
+template <class I>
+void fill_indices(Chooser& choose, I* values, int64_t count) {
+  const int64_t pattern = choose.below(4);
+  const uint64_t step = choose.number(), bound = greater<int64_t>(choose.dimension(), 1);
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t patterns[] = {0, i * step % bound, i * step, bound / count + (i < int64_t(bound % count))};
+    values[i] = static_cast<I>(pattern ? patterns[pattern] : choose.number());
+  }
+  if (count && choose.rarely()) values[choose.below(count)] = static_cast<I>(choose.number());
+}
+
+// Returns false for a tensor that is too large to try.
+bool make_input(Chooser& choose, const InputSpec& spec, Tensor* inputs, size_t position, Blocks& blocks) {
+  if (spec.optional ? choose.below(2) == 0 : choose.rarely()) return true;
+  Tensor& tensor = inputs[position];
+  DType type = inputs[spec.like].type;
+  if (type == DType::kUndefined || choose.rarely()) {
+    TypeSet types = choose.rarely() ? Fetch::kInputs[0].types : spec.types;
+    for (int64_t skipped = choose.below(__builtin_popcount(types)); skipped > 0; --skipped)
+      types &= types - 1;
+    type = only_type(types);
+  }
+  tensor.type = type;
+  const size_t ranks = lesser<size_t>(spec.most_rank - spec.least_rank, 2) + 1;
+  tensor.shape.resize(choose.rarely() ? choose.below(7) : spec.least_rank + choose.below(ranks));
+  int64_t span = size_of(type);  // As in numpy, even an empty tensor's strides fit 64 bits.
+  for (int64_t& dim : tensor.shape) {
+    dim = choose.dimension();
+    if (dim && __builtin_mul_overflow(span, dim, &span)) return false;
+  }
+  if (tensor.bytes() > kMostBytes) return false;
+
+  void* data = blocks.add(tensor.bytes());
+  tensor.data = tensor.bytes() ? data : nullptr;
+  std::memset(data, static_cast<int>(choose.below(256)), tensor.bytes());
+  if (spec.is_data) return true;
+  if (type == DType::kInt32) fill_indices(choose, static_cast<int32_t*>(data), tensor.elements());
+  if (type == DType::kInt64) fill_indices(choose, static_cast<int64_t*>(data), tensor.elements());
+  for (int64_t i = 0; type == DType::kFloat32 && i < tensor.elements(); ++i)
+    static_cast<float*>(data)[i] = choose.real();
+  return true;
+}
+
+class FuzzCall final : public Call {
+ public:
+  FuzzCall(const Signature& signature, const Tensor* inputs, size_t outputs)
+      : Call(signature, inputs, {kMostBytes, "the fuzzer's limit"}), outputs_(outputs) {}
+
+  size_t output_count() const override { return outputs_; }
+  bool has_output(size_t position) const override { return position < outputs_; }
+
+ private:
+  void* allocate_output(size_t, DType type, const Shape& shape) override {
+    const int64_t bytes = Tensor{type, shape}.bytes();
+    return bytes ? blocks_.add(bytes) : nullptr;
+  }
+
+  size_t outputs_;
+  Blocks blocks_;
+};
+
+class FuzzContext final : public cpu::Context {
+ public:
+  explicit FuzzContext(Call& call) : cpu::Context(call) {}
+
+ private:
+  void run_tasks(int64_t count, void (*task)(void*, size_t), void* state) override {
+    while (count-- > 0) task(state, count);
+  }
+  // Scratch in proportion to the inputs and outputs stays far below this.
+  void* allocate(size_t bytes) override {
+    if (bytes > 64 * kMostBytes) __builtin_trap();
+    return blocks_.add(bytes);
+  }
+
+  Blocks blocks_;
+};
+
+template <class Op>
+void fuzz(Chooser& choose) {
+  const Signature& signature = Op::kSignature;
+  Op op;
+  op.read(choose);
+  const OutputSpec& last = signature.outputs[signature.output_count - 1];
+  const size_t outputs =
+      last.variadic ? 1 + choose.below(4) : signature.output_count - (last.optional && choose.below(2));
+  Tensor inputs[kMostInputs];
+  Blocks blocks;
+  for (size_t i = 0; i < signature.input_count; ++i) {
+    if (!make_input(choose, signature.inputs[i], inputs, i, blocks)) return;
+  }
+  try {
+    signature.check(inputs);
+    FuzzCall call(signature, inputs, outputs);
+    FuzzContext context(call);
+    cpu::SEGOPS_ISA::run(op, context);
+  } catch (const InvalidInput&) {
+    // A refusal is a right answer. Any other exception is a finding.
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+#define SEGOPS_TARGET(Op) fuzz<Op>,
+  constexpr void (*kTargets[])(Chooser&) = {SEGOPS_FOR_EACH_OP(SEGOPS_TARGET)};
+  Chooser choose(data, size);
+  kTargets[choose.below(std::size(kTargets))](choose);
+  return 0;
+}
