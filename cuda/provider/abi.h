@@ -5,13 +5,11 @@
 
 namespace segops::abi {
 
-#define SEGOPS_PROVIDER_OPAQUE_TYPES(X)                                                          \
-  X(EpApi)                                                                                       \
-  X(EpDevice)                                                                                    \
-  X(EpGraphSupportInfo)                                                                          \
-  X(Graph)                                                                                       \
-  X(HardwareDevice) X(KernelDef) X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) \
-      X(RunOptions) X(SyncStream)
+// clang-format off
+#define SEGOPS_PROVIDER_OPAQUE_TYPES(X) \
+  X(EpApi) X(EpDevice) X(EpGraphSupportInfo) X(Graph) X(HardwareDevice) X(KernelDef) \
+  X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) X(RunOptions) X(SyncStream)
+// clang-format on
 
 #define SEGOPS_DECLARE(name) struct name;
 SEGOPS_PROVIDER_OPAQUE_TYPES(SEGOPS_DECLARE)
