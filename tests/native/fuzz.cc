@@ -5,6 +5,7 @@
 // of exactly its size, for ASan to guard.
 #include <fuzzer/FuzzedDataProvider.h>
 
+#include <cmath>
 #include <cstring>
 #include <memory>
 
