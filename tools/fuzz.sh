@@ -5,7 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 mkdir -p "$root/build/fuzz/corpus"
 cd "$root/build/fuzz"
-flags=(-std=c++17 -O1 -gline-tables-only -I"$root/native" -mavx2 -mfma -mf16c -ffp-contract=off -DSEGOPS_ISA=avx2
+# With optimisation, clang takes minutes over the instrumented reduction.
+flags=(-std=c++17 -O0 -gline-tables-only -I"$root/native" -mavx2 -mfma -mf16c -ffp-contract=off -DSEGOPS_ISA=avx2
   -D__SANITIZE_ADDRESS__ -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 find "$root/native/core" "$root/native/cpu" "$root/tests/native/fuzz.cc" -name '*.cc' -print0 |
   xargs -0 -n1 -P"$(nproc)" clang++ "${flags[@]}" -c
