@@ -1,4 +1,4 @@
-"""Runs a kernel behind its operator's checks, so that kernel bodies see valid input only."""
+"""Runs a kernel behind its operator's checks, so that bodies see only valid calls with something to write."""
 
 import functools
 import inspect
@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.kernels.limits import check_output_size
+from onnx_segops.kernels.limits import check_output_size, out_of_memory
 from onnx_segops.schemas import DOMAIN, Signature
 from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.signature import Input, TypeVariable, one_of_types
@@ -46,23 +46,29 @@ def run(
     limit: int | None = None,
     kept: int | None = None,
 ) -> tuple[np.ndarray, ...]:
-    """All outputs of one call.
+    """The outputs of one call.
 
-    ``label`` names the node in errors. ``limit`` caps the bytes of each of the first ``kept`` outputs.
+    ``label`` names the node in errors. ``limit`` caps the bytes of each output. Only the first ``kept``
+    are checked and returned.
     """
+    label = label or f"{DOMAIN}.{signature.name}"
     try:
         parsed = signature.parse_attributes(attrs)
         arrays = _as_arrays(signature, inputs)
-        outputs = signature.infer([None if a is None else Fact.of_array(a) for a in arrays], parsed)
-        for position, fact in enumerate(outputs):
-            shape, itemsize = cast(tuple[int, ...], fact.shape), DTYPES[fact.element_type].itemsize
-            cap = limit if kept is None or position < kept else None
-            check_output_size(signature.output(position).name, shape, itemsize, cap)
+        facts = signature.infer([None if a is None else Fact.of_array(a) for a in arrays], parsed)[:kept]
+        outputs = [(cast(tuple[int, ...], fact.shape), DTYPES[fact.element_type]) for fact in facts]
+        for position, (shape, dtype) in enumerate(outputs):
+            check_output_size(signature.output(position).name, shape, dtype.itemsize, limit)
+        # Empty tensors can have more rows than a body could list.
+        if all(0 in shape for shape, _ in outputs):
+            return tuple(np.empty(shape, dtype) for shape, dtype in outputs)
+        with np.errstate(all="ignore"):  # inf, NaN and wrapped integers are defined results.
+            results = _bodies[signature.name](*arrays, **parsed)
     except InvalidInputError as error:
-        raise InvalidInputError(f"{label or f'{DOMAIN}.{signature.name}'}: {error}") from None
-    with np.errstate(all="ignore"):  # inf, NaN and wrapped integers are defined results.
-        results = _bodies[signature.name](*arrays, **parsed)
-    return results if _has_many(signature) else (results,)
+        raise InvalidInputError(f"{label}: {error}") from None
+    except MemoryError as error:
+        raise out_of_memory(label, error) from None
+    return results[:kept] if _has_many(signature) else (results,)
 
 
 def _has_many(signature: Signature) -> bool:

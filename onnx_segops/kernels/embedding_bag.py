@@ -19,10 +19,12 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> np.ndarray:
     """Reduces ``table[indices] * weights`` per bag."""
-    if segments is None:
-        segments, encoding = np.full(len(indices), indices.shape[1]), "lengths"
     rows = engine.wrap(indices.ravel(), len(table))
-    entries, ids, count = engine.runs(segments, encoding, rows)
+    if segments is None:
+        entries = np.arange(len(rows))
+        ids, count = entries // max(1, indices.shape[1]), len(indices)
+    else:
+        entries, ids, count = engine.runs(segments, encoding, rows)
     if padding_idx is not None:
         kept = rows[entries] != padding_idx % len(table)
         entries, ids = entries[kept], ids[kept]

@@ -1,10 +1,10 @@
 """The one reduction behind the reducing kernels, and the softmax built on it."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
+from onnx_segops.kernels.limits import blocks
 from onnx_segops.schemas.segments import offsets_of
 from onnx_segops.schemas.types import is_float
 
@@ -15,15 +15,12 @@ _UFUNCS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "prod": np.multiply,
 }
-_BLOCK_ELEMENTS = 1 << 20
 
 
 def runs(segments: np.ndarray, encoding: str, data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     """The rows of ``data`` that lie in a segment, the segment of each, and the number of segments."""
     offsets = offsets_of(segments, encoding, len(data))
     count = len(offsets) - 1
-    if data.size == 0:  # Rows of no width may be too many to list.
-        offsets = np.zeros_like(offsets)
     return np.arange(offsets[0], offsets[-1]), np.repeat(np.arange(count), np.diff(offsets)), count
 
 
@@ -55,54 +52,53 @@ def reduce(
 ) -> np.ndarray:
     """Entry k puts ``data[rows[k]] * weights[k]`` into segment ``ids[k]``. Floats accumulate in float64."""
     shape = (count, *data.shape[1:])
-    if math.prod(shape) == 0:
-        return np.empty(shape, data.dtype)
+    if initial is not None:
+        output = initial.copy()
+    else:
+        output = np.full(shape, int(reduction == "prod") if empty_value is None else empty_value, data.dtype)
+    if output.size == 0:
+        return output
+    # Only the segments that have entries get an accumulator: a request can ask for any number of others.
+    filled, ids = np.unique(ids, return_inverse=True)
     combine = _UFUNCS[reduction]
     wide = np.dtype(np.float64) if is_float(data.dtype) else data.dtype
-    if initial is not None:
-        result = initial.astype(wide)
-    else:
-        result = np.full(shape, int(reduction == "prod") if empty_value is None else empty_value, wide)
-    seen = np.full(count, int(initial is not None and include_initial), np.int64)
+    result = output[filled].astype(wide)
+    seen = np.full(len(filled), int(initial is not None and include_initial), np.int64)
 
     order = np.argsort(ids, kind="stable")
-    for block in _blocks(len(order), data):
+    for block in blocks(len(order), math.prod(shape[1:])):
         entries = order[block]
         values = data[rows[entries]].astype(wide)
         if weights is not None:
-            values *= _as_leading(weights[entries].astype(wide), data.ndim)
+            values *= as_leading(weights[entries].astype(wide), data.ndim)
         present, starts, sizes = np.unique(ids[entries], return_index=True, return_counts=True)
         partial = combine.reduceat(values, starts, axis=0, dtype=wide)
-        continued = _as_leading(seen[present] > 0, data.ndim)
+        continued = as_leading(seen[present] > 0, data.ndim)
         result[present] = np.where(continued, combine(result[present], partial), partial)
         seen[present] += sizes
     if reduction == "mean":
-        result /= _as_leading(np.maximum(seen, 1), data.ndim)
-    return result.astype(data.dtype, copy=False)
+        result /= as_leading(np.maximum(seen, 1), data.ndim)
+    output[filled] = result
+    return output
 
 
-def softmax(data: np.ndarray, rows: np.ndarray, ids: np.ndarray, count: int) -> np.ndarray:
+def softmax(data: np.ndarray, rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Row ``rows[k]`` is in segment ``ids[k]``; other rows give 0."""
-    result = np.zeros(data.shape, data.dtype)
-    peaks = reduce(data, rows, ids, count, "max").astype(np.float64)
+    result, width = np.zeros(data.shape, data.dtype), math.prod(data.shape[1:])
+    filled, ids = np.unique(ids, return_inverse=True)
+    peaks = reduce(data, rows, ids, len(filled), "max").astype(np.float64)
 
     def exponentials(block: slice) -> np.ndarray:
         return np.exp(data[rows[block]].astype(np.float64) - peaks[ids[block]])
 
     sums = np.zeros_like(peaks)
-    for block in _blocks(len(rows), data):
+    for block in blocks(len(rows), width):
         np.add.at(sums, ids[block], exponentials(block))
-    for block in _blocks(len(rows), data):
+    for block in blocks(len(rows), width):
         result[rows[block]] = exponentials(block) / sums[ids[block]]
     return result
 
 
-def _blocks(entries: int, data: np.ndarray) -> Iterator[slice]:
-    """Slices of the entries, so that no temporary has a row for each of them."""
-    step = max(1, _BLOCK_ELEMENTS // max(1, math.prod(data.shape[1:])))
-    return (slice(start, start + step) for start in range(0, entries, step))
-
-
-def _as_leading(array: np.ndarray, rank: int) -> np.ndarray:
+def as_leading(array: np.ndarray, rank: int) -> np.ndarray:
     """Broadcasts from the left."""
     return array.reshape(array.shape + (1,) * (rank - array.ndim))

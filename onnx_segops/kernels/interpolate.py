@@ -1,6 +1,8 @@
 import numpy as np
 
 from onnx_segops.kernels.dispatch import kernel
+from onnx_segops.kernels.engine import as_leading
+from onnx_segops.kernels.limits import blocks
 from onnx_segops.schemas.ops.interpolate import SIGNATURE, scaled_size, spatial_axes
 
 _CUBIC_A = -0.75
@@ -29,23 +31,25 @@ def interpolate(
     )
     if tuple(shape) == X.shape:
         return X.copy()
-    if X.size == 0:
-        return np.empty(shape, X.dtype)
 
     y = X if mode == "nearest" else X.astype(np.float64)
     # Shrinking axes go first, so that no intermediate is larger than both X and the result.
-    for axis, factor in sorted(zip(axes, scales, strict=True), key=lambda a: shape[a[0]] / X.shape[a[0]]):
+    order = sorted(zip(axes, scales, strict=True), key=lambda a: shape[a[0]] / X.shape[a[0]])
+    for axis, factor in order:
         n, m = X.shape[axis], shape[axis]
-        if mode == "area":
-            y = _area(y, axis, n, m)
-            continue
-        reads = taps(n, m, factor, mode, align_corners, align_mode)
-        if mode == "nearest":
-            y = y.take(reads[0][0], axis)
-        else:
-            along = (m, *[1] * (y.ndim - axis - 1))
-            y = np.asarray(sum(y.take(index, axis) * weight.reshape(along) for index, weight in reads))
-    return y.astype(X.dtype, copy=False)
+        rows = np.moveaxis(y, axis, 0)
+        y = np.empty((*y.shape[:axis], m, *y.shape[axis + 1 :]), X.dtype if axis == order[-1][0] else y.dtype)
+        resized = np.moveaxis(y, axis, 0)
+        for block in blocks(m, y.size // m):
+            if mode == "area":
+                resized[block] = _means(rows, *_window_bounds(n, m, block))
+                continue
+            reads = taps(n, m, factor, mode, align_corners, align_mode, block)
+            if mode == "nearest":
+                resized[block] = rows[reads[0][0]]
+            else:
+                resized[block] = sum(rows[index] * as_leading(weight, y.ndim) for index, weight in reads)
+    return y
 
 
 def axis_scales(scale: np.ndarray | None, count: int) -> list[np.float32 | None]:
@@ -53,12 +57,18 @@ def axis_scales(scale: np.ndarray | None, count: int) -> list[np.float32 | None]
 
 
 def taps(
-    n: int, m: int, scale: np.float32 | None, mode: str, align_corners: int, align_mode: int
+    n: int,
+    m: int,
+    scale: np.float32 | None,
+    mode: str,
+    align_corners: int,
+    align_mode: int,
+    block: slice = slice(None),
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each tap of a mode other than area, the input that each of the m outputs reads, and its weight."""
-    step, j = _step(n, m, scale, align_corners), np.arange(m).astype(np.float32)
+    step, j = _step(n, m, scale, align_corners), np.arange(*block.indices(m)).astype(np.float32)
     if mode == "nearest":
-        return [((step * j).astype(np.int64).clip(0, n - 1), np.ones(m))]
+        return [((step * j).astype(np.int64).clip(0, n - 1), np.ones(len(j)))]
     cubic = mode == "bicubic"
     centred = not align_corners and (cubic or not align_mode)
     positions = step * (j + _HALF) - _HALF if centred else step * j
@@ -71,7 +81,14 @@ def taps(
 
 def windows(n: int, m: int) -> list[tuple[int, int]]:
     """The start and end of the inputs that each output of mode area averages."""
-    return [(j * n // m, -(-(j + 1) * n // m)) for j in range(m)]
+    starts, ends = _window_bounds(n, m, slice(0, m))
+    return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+
+def _window_bounds(n: int, m: int, block: slice) -> tuple[np.ndarray, np.ndarray]:
+    first, rest = divmod(block.start * n, m)  # The whole product might not fit in 64 bits.
+    edges = rest + np.arange(block.stop - block.start + 1) * n
+    return first + edges[:-1] // m, first - (-edges[1:] // m)
 
 
 def _step(n: int, m: int, scale: np.float32 | None, align_corners: int) -> np.float32:
@@ -90,6 +107,8 @@ def _far(distance: np.ndarray) -> np.ndarray:
     return _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
 
 
-def _area(x: np.ndarray, axis: int, n: int, m: int) -> np.ndarray:
-    x = np.moveaxis(x, axis, 0)
-    return np.stack([x[start:end].mean(axis=0) for start, end in windows(n, m)], axis)
+def _means(rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Windows overlap, so reduceat gets both bounds of each, and a spare row for the last to point at."""
+    padded = np.concatenate([rows[starts[0] : ends[-1]], rows[:1]])
+    bounds = np.stack([starts, ends], axis=1).ravel() - starts[0]
+    return np.add.reduceat(padded, bounds, axis=0)[::2] / as_leading(ends - starts, rows.ndim)

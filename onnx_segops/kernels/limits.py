@@ -1,8 +1,9 @@
-"""The largest output that a kernel will allocate."""
+"""The largest output and the largest temporary that a kernel will allocate."""
 
 import functools
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from onnx_segops.errors import InvalidInputError
@@ -10,6 +11,7 @@ from onnx_segops.schemas.facts import format_shape
 from onnx_segops.schemas.types import INT64_MAX
 
 LIMIT_ENTRY = "segops.max_output_bytes"
+_BLOCK_ELEMENTS = 1 << 20
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -35,3 +37,13 @@ def check_output_size(name: str, shape: tuple[int, ...], itemsize: int, limit: i
         most, why = limit, LIMIT_ENTRY
     if size > most:
         raise InvalidInputError(f"{found} is too large: {size} bytes, expected at most {most} ({why})")
+
+
+def blocks(rows: int, width: int) -> Iterator[slice]:
+    """Slices of the rows, so that no temporary has an element for each of theirs."""
+    step = max(1, _BLOCK_ELEMENTS // max(1, width))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def out_of_memory(label: str, cause: object) -> MemoryError:
+    return MemoryError(f"{label}: out of memory: {cause}")

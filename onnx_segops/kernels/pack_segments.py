@@ -1,6 +1,7 @@
 import numpy as np
 
 from onnx_segops.kernels.dispatch import kernel
+from onnx_segops.kernels.limits import blocks
 from onnx_segops.schemas.ops.pack_segments import SIGNATURE
 from onnx_segops.schemas.segments import offsets_of
 from onnx_segops.schemas.types import is_float
@@ -24,10 +25,12 @@ def pack_segments(
     padding = pad_value if pad_value is not None else -np.inf if pad_minf and is_float(data.dtype) else 0
 
     packed = np.full((len(lengths), length, *data.shape[1:]), padding, data.dtype)
-    mask = np.zeros((len(lengths), length), bool)
     kept = lengths.clip(max=length)
-    segment = np.repeat(np.arange(len(kept)), kept)
-    step = np.arange(len(segment)) - (np.cumsum(kept) - kept)[segment]
-    packed[segment, step] = data[offsets[segment] + step]
-    mask[segment, step] = True
+    mask = np.zeros((len(lengths), length), bool)
+    for block in blocks(length, len(lengths)):
+        mask[:, block] = np.arange(block.start, block.stop) < kept[:, None]
+    if packed.size:  # Rows of no width may be too many to list.
+        segment = np.repeat(np.arange(len(kept)), kept)
+        step = np.arange(len(segment)) - (np.cumsum(kept) - kept)[segment]
+        packed[segment, step] = data[offsets[segment] + step]
     return packed, mask

@@ -9,7 +9,7 @@ from onnx.reference.op_run import OpRun
 
 from onnx_segops.kernels.dispatch import run
 from onnx_segops.schemas import DOMAIN, SIGNATURES
-from onnx_segops.schemas.analysis import check_node
+from onnx_segops.schemas.analysis import check_node, kept_outputs
 from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.files import read_model
 from onnx_segops.schemas.graphs import node_label
@@ -24,7 +24,8 @@ class _Operator(OpRun):
         attrs, _outputs = check_node(node, [Fact() if name else None for name in node.input])
         # The evaluator stores an omitted output under "", where a later omitted input would find it.
         given = [array if name else None for name, array in zip(node.input, inputs, strict=True)]
-        return run(SIGNATURES[node.op_type], given, attrs, node_label(node))[: len(node.output)]
+        results = run(SIGNATURES[node.op_type], given, attrs, node_label(node), kept=len(kept_outputs(node)))
+        return (*results, *[np.empty(0)] * (len(node.output) - len(results)))
 
 
 _OPERATORS = [type(name, (_Operator,), {}) for name in SIGNATURES]

@@ -12,5 +12,4 @@ def scatter_softmax(
     """A softmax over the rows of ``data`` that share an ``index``."""
     if wrap_negative and num_segments is not None:
         index = engine.wrap(index, int(num_segments))
-    distinct, ids = np.unique(index, return_inverse=True)
-    return engine.softmax(data, np.arange(len(data)), ids, len(distinct))
+    return engine.softmax(data, np.arange(len(data)), index)

@@ -8,4 +8,5 @@ from onnx_segops.schemas.ops.segment_softmax import SIGNATURE
 @kernel(SIGNATURE)
 def segment_softmax(data: np.ndarray, segments: np.ndarray, *, encoding: str = "lengths") -> np.ndarray:
     """A softmax over each run of consecutive rows."""
-    return engine.softmax(data, *engine.runs(segments, encoding, data))
+    rows, ids, _ = engine.runs(segments, encoding, data)
+    return engine.softmax(data, rows, ids)

@@ -10,6 +10,4 @@ def unpack_segments(
 ) -> np.ndarray:
     """Concatenates each segment's rows of ``packed``, dropping the padding."""
     lengths = (segments if encoding == "lengths" else np.diff(segments)).astype(np.int64)
-    if packed.size == 0:
-        return np.empty((lengths.clip(max=packed.shape[1]).sum(), *packed.shape[2:]), packed.dtype)
     return packed[np.arange(packed.shape[1]) < lengths[:, None]]

@@ -57,6 +57,11 @@ def check_node(node: onnx.NodeProto, inputs: Sequence[Fact | None]) -> tuple[dic
         raise InvalidModelError(f"{node_label(node)}: {error}") from None
 
 
+def kept_outputs(node: onnx.NodeProto) -> list[str]:
+    """A valid node's outputs, without the omitted ones at the end."""
+    return list(node.output[: max(position for position, name in enumerate(node.output) if name) + 1])
+
+
 def analyse(model: onnx.ModelProto) -> list[CheckedNode]:
     """Checks the domain's version and each of its nodes. The model has been through ``inline_users``."""
     used = any(node.domain == DOMAIN for node in model_nodes(model))
