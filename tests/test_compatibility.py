@@ -1,23 +1,26 @@
 """What has been released keeps working. The files in data/released are only ever added to."""
 
+import importlib.util
 import inspect
+import pickle
 
 import numpy as np
 import pytest
 
 import onnx_segops as segops
-import onnx_segops.torch
 from onnx_segops.cli import cli
 from onnx_segops.schemas import SIGNATURES
 from support.corpus import DATA
 from support.runners import BACKENDS, session
 
 RELEASED = DATA / "released"
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
 def public_interface():
     """A line for each thing that a program may rely on."""
-    for module in (segops, segops.kernels, segops.models, segops.torch):
+    optional = [importlib.import_module("onnx_segops.torch")] if HAS_TORCH else []
+    for module in (segops, segops.kernels, segops.models, *optional):
         for name in module.__all__:
             yield f"{module.__name__}.{name}"
             member = getattr(module, name)
@@ -43,6 +46,7 @@ def _parameters(owner, function):
 
 def test_nothing_public_has_gone():
     released = (RELEASED / "interface.txt").read_text().splitlines()
+    released = [line for line in released if HAS_TORCH or not line.startswith("onnx_segops.torch")]
     assert sorted(set(released) - set(public_interface())) == []
 
 
@@ -54,4 +58,12 @@ def test_a_saved_model_still_gives_its_results(op, backend):
     s = session(path, backend)
     results = s.run(None, {arg.name: arrays[arg.name] for arg in s.get_inputs()})
     for arg, found in zip(s.get_outputs(), results, strict=True):
-        np.testing.assert_allclose(found, arrays[arg.name], rtol=1e-6, strict=True)
+        assert (found.dtype, found.shape) == (arrays[arg.name].dtype, arrays[arg.name].shape)
+        np.testing.assert_allclose(found, arrays[arg.name], rtol=1e-6)
+
+
+def test_a_saved_session_still_opens():
+    s = pickle.loads((RELEASED / "session.pickle").read_bytes())
+    assert (s.backend, s.run(None, {"segments": np.array([1, 2])})[0].tolist()) == ("cpu", [0, 1, 1])
+    with pytest.raises(segops.InvalidInputError, match="at most 64"):
+        s.run(None, {"segments": np.array([9])})

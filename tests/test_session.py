@@ -1,7 +1,7 @@
 """InferenceSession as a drop-in for onnxruntime's."""
 
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ import onnx_segops as segops
 from onnx_segops import models
 from support.graphs import FUNCTION, parse
 from support.known_answers import f, i
-from support.runners import BACKENDS, options, python, session
+from support.runners import BACKENDS, HOST_BACKENDS, options, python, require, session
 
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 PACK = models.pack_segments(row_shape=(), presence_mask=False)
@@ -79,6 +79,7 @@ def test_external_data_and_shared_options(backend, tmp_path):
 
 
 def test_options_may_hold_the_library_and_serve_any_backend():
+    require("python")
     shared = options()
     shared.register_custom_ops_library(segops.get_library_path())
     sessions = [segops.InferenceSession(PACK, shared, backend=backend) for backend in ["cpu", "python"] * 2]
@@ -131,48 +132,6 @@ def test_onnxruntimes_other_ways_to_run(backend):
 
 
 @each_backend
-def test_threads_share_a_session_with_good_and_bad_requests(backend):
-    s = session(segops.tap(PACK, ["packed"]), backend, threads=2)
-
-    def request(k):
-        if k % 3:
-            return s.fetch({"segments": i([k]), "data": np.full(k, k, np.float32)})[0].tolist() == [[k] * k]
-        with pytest.raises(segops.InvalidInputError, match=f"sum to {k + 4}, expected 3"):
-            s.run(None, {**FEEDS, "segments": i([k + 4])})
-        return True
-
-    with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(request, range(600)))
-
-
-@each_backend
-def test_feeds_as_users_bring_them(backend):
-    s, data = session(models.segment_reduce(), backend), np.arange(12, dtype=np.float32).reshape(3, 4)
-    frozen = data.copy()
-    frozen.flags.writeable = False
-    for form in (
-        np.asfortranarray(data),
-        data.repeat(2, 1)[:, ::2],
-        data.astype(">f4"),
-        frozen,
-        data.tolist(),
-    ):
-        (found,) = s.run(None, {"data": form, "segments": i([1, 2]).astype(">i8")})
-        assert found.tolist() == [[0, 1, 2, 3], [12, 14, 16, 18]]
-    for feeds, message in [
-        ({"data": data}, "input 'segments' is missing"),
-        ({"data": data, "segments": i([3]), "more": data}, "'more' is not an input"),
-        ({"data": data.astype(np.float64), "segments": i([3])}, "'data' has type float64, expected float32"),
-        ({"data": data[0], "segments": i([4])}, "rank"),
-        ({"data": data, "segments": [1.5, 1.5]}, "'segments' cannot be read as int64"),
-    ]:
-        with pytest.raises(segops.InvalidInputError, match=message):
-            s.run(None, feeds)
-    with pytest.raises(segops.InvalidInputError, match="'sums' is not an output"):
-        s.run(["sums"], {"data": data, "segments": i([3])})
-
-
-@each_backend
 def test_the_output_limit(backend):
     assert session(PACK, backend, max_output_bytes=16).run(None, FEEDS)[0].tolist() == PACKED
     with pytest.raises(segops.InvalidInputError, match=r"16 bytes, expected at most 15 \(segops.max_output"):
@@ -196,6 +155,43 @@ def test_models_that_are_refused_at_load(backend):
             session(model, backend)
 
 
+@each_backend
+def test_files_that_are_not_whole_models(backend, tmp_path):
+    path = tmp_path / "modèle à moitié.onnx"
+    for content in (b"", b"PK\3\4 an archive", PACK.SerializeToString()[:-9]):
+        path.write_bytes(content)
+        with pytest.raises(segops.InvalidModelError, match=r"à moitié\.onnx' is not an ONNX model"):
+            session(path, backend)
+    with pytest.raises(FileNotFoundError, match="gone"):
+        session(tmp_path / "gone", backend)
+
+
+@each_backend
+def test_a_second_load_does_not_pass_off_a_replaced_file(backend, tmp_path):
+    onnx.save(models.split_by_ref(num=2), tmp_path / "m.onnx")
+    s = session(tmp_path / "m.onnx", backend)
+    onnx.save(models.split_by_ref(num=3), tmp_path / "m.onnx")
+    assert len(s.run(None, {"X": np.zeros((6, 1), np.float32)})) == 2
+    with pytest.raises(segops.InvalidModelError, match="changed or removed"):
+        s.io_binding()
+
+
+@pytest.mark.parametrize("backend", HOST_BACKENDS)
+def test_new_providers_keep_the_session_working(backend):
+    s = session(PACK, backend)
+    with pytest.raises(segops.InvalidInputError, match="conflicts with providers"):
+        s.set_providers(["CUDAExecutionProvider"])
+    s.set_providers(["CPUExecutionProvider"])
+    assert (s.backend, s.run(None, FEEDS)[0].tolist()) == (backend, PACKED)
+
+
+def test_the_python_backend_says_what_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime_extensions", None)
+    cause = "is not installed" if sys.version_info < (3, 14) else "has no release for Python 3.14"
+    with pytest.raises(segops.BackendUnavailableError, match=f"onnxruntime-extensions {cause}"):
+        segops.InferenceSession(PACK, backend="python")
+
+
 def test_backends_and_providers():
     assert segops.InferenceSession(PACK, providers=["CPUExecutionProvider"]).backend == "cpu"
     with pytest.raises(ValueError, match="expected auto, python, cpu or cuda"):
@@ -211,7 +207,7 @@ def test_importing_is_light_and_exit_is_clean():
     result = python(
         "import sys, onnx_segops as s\n"
         "assert not {'torch', 'onnxruntime_extensions'} & set(sys.modules)\n"
-        "kept = [s.InferenceSession(s.models.gcn(), backend=b) for b in ('cpu', 'python')]"
+        f"kept = [s.InferenceSession(s.models.gcn(), backend=b) for b in {HOST_BACKENDS}]"
     )
     assert (result.returncode, result.stderr) == (0, "")
 

@@ -11,6 +11,8 @@ from onnx_segops.schemas import DOMAIN
 _OURS = re.compile(rf"{re.escape(DOMAIN)}\.\w+ node .*|session config entry segops\..*", re.DOTALL)
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|bad_alloc")
+_SOURCE_LINE = re.compile(r"\S+\.(?:cc|h):\d+ .*\) (?=Failed to allocate)")
+_FAILED_COPY = re.compile("must be a contiguous array for (input '.*')")
 
 
 class InvalidArgument(InvalidInputError, state.InvalidArgument):
@@ -28,6 +30,8 @@ def translate(error: Exception) -> BaseException:
     message = str(error)
     if (original := original_error(message)) is not None:
         return InvalidArgument(str(original)) if isinstance(original, InvalidInputError) else original
+    if copy := _FAILED_COPY.search(message):
+        return MemoryError(f"out of memory: cannot make a contiguous copy of {copy[1]}")
     ours = _OURS.search(message)
     text = ours[0].strip() if ours else _PREFIX.sub("", message).strip()
     if isinstance(error, state.InvalidArgument):
@@ -35,6 +39,6 @@ def translate(error: Exception) -> BaseException:
     if isinstance(error, state.InvalidGraph):
         return InvalidGraph(text)
     if _OUT_OF_MEMORY.search(message) and not isinstance(error, MemoryError):
-        return MemoryError(text)
+        return MemoryError(_SOURCE_LINE.sub("out of memory: ", text))
     # Errors at kernel creation arrive under a general code.
     return InvalidArgument(text) if ours and ", expected " in text else error

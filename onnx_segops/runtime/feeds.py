@@ -1,19 +1,21 @@
 """Carries the arrays that onnxruntime's Python interface refuses or misreads."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 from onnx import TensorProto
+from onnxruntime.capi import onnxruntime_pybind11_state as state
 
-from onnx_segops.errors import InvalidInputError
+from onnx_segops.runtime.failures import InvalidArgument
 from onnx_segops.runtime.type_probe import ELEMENT_TYPES_BY_STRING
 from onnx_segops.schemas.types import DTYPES, is_float, tensor_type_string
 
 BFLOAT16 = DTYPES[TensorProto.BFLOAT16]
 BFLOAT16_TYPE = tensor_type_string(TensorProto.BFLOAT16)
+_DLPACK_CPU = 1
 
 
 class Feeds:
@@ -30,39 +32,82 @@ class Feeds:
         """Whether these are just the required arrays, each of its declared type: the fast, usual case."""
         try:
             for name, dtype in self._plain.items():
-                if feeds[name].dtype is not dtype:
+                value = feeds[name]
+                if type(value) is not np.ndarray or value.dtype is not dtype or not value.flags.aligned:
                     return False
-        except (KeyError, AttributeError):
+        except KeyError:
             return False
         return len(feeds) == len(self._plain)
 
     def normalise(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        unknown = [name for name in feeds if name not in self._dtypes]
-        missing = [name for name in self._required if name not in feeds]
-        if unknown or missing:
-            problems = [f"input '{name}' is missing" for name in missing]
-            problems += [f"'{name}' is not an input" for name in unknown]
-            raise InvalidInputError(f"{'; '.join(problems)} (the model's inputs: {', '.join(self._dtypes)})")
-        return {name: _normalise(name, value, self._dtypes[name]) for name, value in feeds.items()}
+        if not hasattr(feeds, "items"):
+            raise TypeError(f"expected a mapping from input names to arrays, not {type(feeds).__name__}")
+        given = {name: value for name, value in feeds.items() if value is not None}
+        self.check_names(given)
+        return {name: self.normalise_one(name, value) for name, value in given.items()}
+
+    def check_names(self, names: Collection[str]) -> None:
+        problems = [f"input '{name}' is missing" for name in self._required if name not in names]
+        problems += [f"'{name}' is not an input" for name in names if name not in self._dtypes]
+        if problems:
+            raise self._refusal("; ".join(problems))
+
+    def normalise_one(self, name: str, value: Any) -> Any:
+        if name not in self._dtypes:
+            raise self._refusal(f"'{name}' is not an input")
+        dtype = self._dtypes[name]
+        if dtype is None or isinstance(value, ort.SparseTensor | state.OrtValue):
+            return value
+        value = _read(name, value, dtype)
+        if isinstance(value, ort.OrtValue):
+            found = ELEMENT_TYPES_BY_STRING.get(value.data_type())
+            if found is not None and DTYPES[found] != dtype:
+                raise _wrong_type(name, DTYPES[found], dtype)
+            return value
+        if value.dtype.newbyteorder("=") != dtype:
+            raise _wrong_type(name, value.dtype, dtype)
+        # onnxruntime would read swapped or unaligned bytes as they lie.
+        return np.asarray(value, dtype) if value.flags.aligned else np.array(value, dtype)
+
+    def _refusal(self, problem: str) -> InvalidArgument:
+        return InvalidArgument(f"{problem} (the model's inputs: {', '.join(self._dtypes)})")
 
 
-def _normalise(name: str, value: Any, dtype: np.dtype | None) -> Any:
-    if dtype is None:
+def _wrong_type(name: str, found: np.dtype, expected: np.dtype) -> InvalidArgument:
+    return InvalidArgument(f"input '{name}' has type {found.name}, expected {expected.name}")
+
+
+def _read(name: str, value: Any, dtype: np.dtype) -> np.ndarray | ort.OrtValue:
+    """Python's numbers and lists take the input's type. Whatever has a type of its own keeps it."""
+    if isinstance(value, np.ndarray | ort.OrtValue):
         return value
-    if isinstance(value, list | tuple | int | float):
-        try:
+    try:
+        if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
             array = np.asarray(value, dtype)
             if not is_float(dtype) and not np.array_equal(array, value):
                 raise ValueError("it holds other values")
             return array
-        except (ValueError, TypeError, OverflowError) as error:
-            raise InvalidInputError(f"input '{name}' cannot be read as {dtype.name}: {error}") from None
-    if not isinstance(value, np.ndarray | np.generic):
-        is_tensor = hasattr(value, "__dlpack__") and not isinstance(value, ort.OrtValue)
-        return ort.OrtValue.from_dlpack(value) if is_tensor else value
-    if value.dtype.newbyteorder("=") != dtype:
-        raise InvalidInputError(f"input '{name}' has type {value.dtype.name}, expected {dtype.name}")
-    return np.asarray(value, dtype)  # onnxruntime would read swapped bytes as they lie.
+        if hasattr(value, "__dlpack__"):
+            return _from_dlpack(value, dtype)
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        raise TypeError(f"expected an array, not {type(value).__name__}")
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        raise InvalidArgument(f"input '{name}' cannot be read as {dtype.name}: {error}") from None
+
+
+def _from_dlpack(tensor: Any, dtype: np.dtype) -> np.ndarray | ort.OrtValue:
+    """numpy takes strided tensors, which onnxruntime refuses, but neither bfloat16 nor a device's."""
+    if dtype != BFLOAT16 and tensor.__dlpack_device__()[0] == _DLPACK_CPU:
+        return np.from_dlpack(tensor)
+    return ort.OrtValue.from_dlpack(tensor)
+
+
+def for_keeping(value: Any) -> Any:
+    """A normalised value in a form that onnxruntime can go on reading after the call that gave it."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return _to_ort_value(value) if value.dtype == BFLOAT16 else np.asarray(value, order="C")
 
 
 def run_with_bfloat16(

@@ -28,8 +28,11 @@ def config_entry(options: ort.SessionOptions, key: str) -> str | None:
 
 
 @contextlib.contextmanager
-def external_data_in(folder: str | None, options: ort.SessionOptions) -> Iterator[None]:
-    """Left in the options, the folder would make their next model read this one's weights."""
+def external_data_in(folder: str | None, options: ort.SessionOptions, keep: bool) -> Iterator[None]:
+    """Left in a caller's options, the folder would make their next model read this one's weights.
+
+    Our own can ``keep`` it, which spares the warning that onnxruntime logs on a change.
+    """
     if folder is None or config_entry(options, EXTERNAL_DATA_ENTRY) == folder:
         yield
         return
@@ -37,7 +40,17 @@ def external_data_in(folder: str | None, options: ort.SessionOptions) -> Iterato
     try:
         yield
     finally:
-        options.add_session_config_entry(EXTERNAL_DATA_ENTRY, "")
+        if not keep:
+            options.add_session_config_entry(EXTERNAL_DATA_ENTRY, "")
+
+
+@contextlib.contextmanager
+def arena_off(options: ort.SessionOptions) -> Iterator[None]:
+    before, options.enable_cpu_mem_arena = options.enable_cpu_mem_arena, False
+    try:
+        yield
+    finally:
+        options.enable_cpu_mem_arena = before
 
 
 def output_limit(options: ort.SessionOptions) -> int | None:

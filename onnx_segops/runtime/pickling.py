@@ -12,6 +12,7 @@ import onnxruntime as ort
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from onnx_segops.kernels.limits import LIMIT_ENTRY
+from onnx_segops.runtime.opening import Arguments
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
 from onnx_segops.runtime.preparation import is_ort_format
 from onnx_segops.schemas.files import external_files, read_model
@@ -19,6 +20,8 @@ from onnx_segops.schemas.graphs import model_tensors
 
 # More external data than this stays on disk. A protobuf cannot pass 2 GiB, and each worker would hold a copy.
 _LARGEST_CARRIED = 1 << 30
+
+_KEYWORDS = ("providers", "provider_options", "backend", "device_id")
 
 # Left out: where to save the optimized model, which every copy would write at once.
 _PROPERTIES = """
@@ -43,33 +46,25 @@ _ENTRIES = f"""
     session.use_device_allocator_for_initializers session.use_env_allocators session.x64quantprecision
 """
 
-Stamp = tuple[int, int] | None
-
 
 @dataclass(frozen=True)
 class Recipe:
+    """Saved pickles hold these fields, and the names of this class and of ``reopen``."""
+
     model: bytes
     properties: dict[str, Any]
     entries: dict[str, str]
     keywords: dict[str, Any]
 
 
-def stamp(source: str | bytes) -> Stamp:
-    """Tells a model's file from a later one of the same name."""
-    if isinstance(source, bytes) or not os.path.isfile(source):
-        return None
-    status = os.stat(source)
-    return status.st_size, status.st_mtime_ns
-
-
-def record(
-    source: str | bytes, opened: Stamp, options: ort.SessionOptions, keywords: dict[str, Any]
-) -> Recipe:
-    """The model travels by value, so that the copy depends on no file."""
-    if stamp(source) != opened:
+def record(arguments: Arguments, options: ort.SessionOptions) -> Recipe:
+    """The model travels by value, so that the copy depends on no file. ``options`` are the session's copy."""
+    source = arguments.source
+    if arguments.is_stale:
         raise pickle.PicklingError(
             f"cannot pickle the session: {source!r} was changed or removed after it was opened"
         )
+    keywords = {name: getattr(arguments, name) for name in _KEYWORDS} | arguments.others
     properties = {name: getattr(options, name) for name in _PROPERTIES.split() if hasattr(options, name)}
     entries = {key: value for key in _ENTRIES.split() if (value := config_entry(options, key)) is not None}
     data = source if isinstance(source, bytes) else Path(source).read_bytes()

@@ -9,6 +9,7 @@ import onnxruntime as ort
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.runtime import python_backend, type_probe
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
+from onnx_segops.runtime.python_guards import is_memory_capped
 from onnx_segops.runtime.views import Views, find_views, take_out
 from onnx_segops.schemas.analysis import analyse
 from onnx_segops.schemas.facts import Fact
@@ -18,7 +19,11 @@ from onnx_segops.schemas.inlining import inline_users
 
 @dataclass
 class Prepared:
-    """``outputs`` holds the declared ones, or is None if onnxruntime sees the model as it was given."""
+    """``outputs`` holds the declared ones, or is None if onnxruntime sees the model as it was given.
+
+    A model that ``calls_python`` ``suits_a_cap`` on memory if it is loaded without onnxruntime's arena, which
+    is slower. The arena grows by steps that nothing can foresee, and the extension aborts if one fails.
+    """
 
     source: str | bytes
     outputs: dict[str, Fact] | None = None
@@ -26,6 +31,8 @@ class Prepared:
     views: Views = field(default_factory=Views)
     data_folder: str | None = None
     is_run_only: bool = False
+    calls_python: bool = False
+    suits_a_cap: bool = False
 
 
 def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, run_only: bool) -> Prepared:
@@ -55,17 +62,20 @@ def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, run_
 
     outputs = {value.name: Fact.of_type(value.type) for value in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in columns.values() if n not in outputs)
+    kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in views.parts]
     if backend == "python":
-        kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in views.parts]
         python_backend.rewrite(model, kept, options, run_only)
     take_out(model, views)
+    calls_python = backend == "python" and bool(kept)
     return Prepared(
         model.SerializeToString(),
         outputs,
         columns,
         views,
         folder,
-        bool(views) or (run_only and backend == "python"),
+        is_run_only=bool(views) or (run_only and calls_python),
+        calls_python=calls_python,
+        suits_a_cap=calls_python and (not run_only or is_memory_capped()),
     )
 
 

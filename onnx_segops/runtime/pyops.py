@@ -8,30 +8,40 @@ The extension shapes this design:
   same number of inputs, there is one op per list of output types, and the rest travels as JSON.
 - An exception aborts the process. So errors come back as a token in one more output.
 - A float16 or bfloat16 input aborts too. So those travel as float32.
+- So does a failure to copy an input or a result. So a small op first sees whether the inputs can be
+  copied, and each call whether its results can.
 """
 
 import functools
 import itertools
 import json
-import threading
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from onnx_segops.errors import InvalidInputError
 from onnx_segops.kernels.dispatch import run
+from onnx_segops.kernels.limits import out_of_memory
+from onnx_segops.runtime import lifetime
+from onnx_segops.runtime.python_guards import require_memory
 from onnx_segops.schemas import MOST_INPUTS, SIGNATURES, Signature
 from onnx_segops.schemas.types import DTYPES, HALF
 
 PRIVATE_DOMAIN = "ai.segops.python"
 VARIADIC_GROUP = 8
+ADMIT = "Admit"
+# Ends each shape in the list that ADMIT is given.
+END_OF_SHAPE = -1
 
 # Callers that bypass the session's error handling never collect their errors.
 _MOST_PENDING = 1024
 _pending: dict[int, BaseException] = {}
 _tokens = itertools.count(1)
-_lock = threading.Lock()
+
+Body = Callable[[dict[str, Any], Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 
 def carrier(element_type: int) -> int:
@@ -49,8 +59,7 @@ def op_name(output_types: Sequence[int]) -> str:
 
 
 def take_error(token: int) -> BaseException | None:
-    with _lock:
-        return _pending.pop(token, None)
+    return _pending.pop(token, None)
 
 
 @functools.cache
@@ -58,13 +67,18 @@ def extensions_library() -> str:
     """Declares the ops, and returns the library that serves them."""
     import onnxruntime_extensions as extensions  # Slow: it imports torch if that is installed.
 
-    for types in sorted({types for signature in SIGNATURES.values() for types in _output_types(signature)}):
+    def declare(name: str, inputs: int, outputs: Sequence[int], body: Body) -> None:
         extensions.onnx_op(
-            op_type=f"{PRIVATE_DOMAIN}::{op_name(types)}",
-            inputs=[TensorProto.UNDEFINED] * MOST_INPUTS,
-            outputs=[*types, TensorProto.INT64],
+            op_type=f"{PRIVATE_DOMAIN}::{name}",
+            inputs=[TensorProto.UNDEFINED] * inputs,
+            outputs=[*outputs, TensorProto.INT64],
             attrs=["call"],
-        )(functools.partial(_call, [DTYPES[element_type] for element_type in types]))
+        )(functools.partial(_call, body, [DTYPES[element_type] for element_type in outputs]))
+
+    declare(ADMIT, 2, [], _admit)
+    for types in sorted({types for signature in SIGNATURES.values() for types in _output_types(signature)}):
+        declare(op_name(types), MOST_INPUTS + 1, types, _run)
+    lifetime.wait_at_exit()  # The extension's own exit handler frees what its ops call.
     return str(extensions.get_library_path())
 
 
@@ -86,6 +100,7 @@ class _Result:
     def __init__(self, array: np.ndarray, dtype: np.dtype) -> None:
         self.shape = array.shape
         self._flat = np.ascontiguousarray(array, dtype).reshape(-1)
+        self.nbytes = self._flat.nbytes
 
     def flatten(self) -> "_Result":
         return self
@@ -97,26 +112,53 @@ class _Result:
 _parse = functools.lru_cache(maxsize=4096)(json.loads)
 
 
-def _call(dtypes: list[np.dtype], *arrays: np.ndarray, call: str) -> tuple[_Result, ...]:
+def _call(body: Body, dtypes: list[np.dtype], *arrays: np.ndarray, call: str) -> tuple[_Result, ...]:
     token = 0
     try:
-        results = [
-            _Result(array, dtype) for array, dtype in zip(_run(_parse(call), arrays), dtypes, strict=False)
-        ]
+        results = _results(body, dtypes, _parse(call), arrays)
     except BaseException as error:
-        results = []
-        with _lock:
-            token = next(_tokens)
-            _pending[token] = error.with_traceback(None)
-            _pending.pop(token - _MOST_PENDING, None)
+        results, token = [], next(_tokens)
+        error.__context__ = None  # Its frames would keep the inputs alive.
+        _pending[token] = error.with_traceback(None)
+        _pending.pop(token - _MOST_PENDING, None)
     unused = [_Result(np.empty(0), dtype) for dtype in dtypes[len(results) :]]
     return (*results, *unused, _Result(np.array(token), np.dtype(np.int64)))
 
 
-def _run(call: dict[str, Any], arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+def _results(
+    body: Body, dtypes: list[np.dtype], call: dict[str, Any], arrays: Sequence[np.ndarray]
+) -> list[_Result]:
+    try:
+        results = [_Result(array, dtype) for array, dtype in zip(body(call, arrays), dtypes, strict=False)]
+        if results:
+            require_memory(sum(result.nbytes for result in results), "a copy of the outputs")
+    except MemoryError as error:
+        raise error if str(error).startswith(call["label"]) else out_of_memory(call["label"], error) from None
+    return results
+
+
+def _admit(call: dict[str, Any], arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """Refuses inputs that the extension could not make into arrays, given their shapes."""
+    dims, size = iter(arrays[0].tolist()), 0
+    for spec, element_type in zip(SIGNATURES[call["op"]].inputs, call["types"], strict=False):
+        if element_type is None:
+            continue
+        shape, dtype = list(iter(dims.__next__, END_OF_SHAPE)), DTYPES[carrier(element_type)]
+        try:
+            np.empty(shape if 0 in shape else [0] * len(shape), dtype)
+        except ValueError as error:
+            raise InvalidInputError(
+                f"{call['label']}: {spec.name} has shape {shape}, expected one that numpy can hold: {error}"
+            ) from None
+        size += math.prod(shape) * dtype.itemsize
+    require_memory(size, "a copy of the inputs")
+    return ()
+
+
+def _run(call: dict[str, Any], arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     inputs = [
         None if element_type is None else array.astype(DTYPES[element_type], copy=False)
         for array, element_type in zip(arrays, call["types"], strict=False)
     ]
     results = run(SIGNATURES[call["op"]], inputs, call["attrs"], call["label"], call["limit"], call["end"])
-    return results[call["start"] : call["end"]]
+    return results[call["start"] :]

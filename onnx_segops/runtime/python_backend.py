@@ -1,5 +1,6 @@
 """Rewrites a model, in memory, to call the numpy kernels through ``pyops``."""
 
+import functools
 import json
 import re
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from onnx_segops.errors import InvalidModelError
 from onnx_segops.runtime import pyops
 from onnx_segops.runtime.options import config_entry, output_limit
 from onnx_segops.schemas import DOMAIN, MOST_INPUTS
-from onnx_segops.schemas.analysis import CheckedNode
+from onnx_segops.schemas.analysis import CheckedNode, kept_outputs
 from onnx_segops.schemas.authoring import OPSET
 from onnx_segops.schemas.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.schemas.types import HALF, UNKNOWN
@@ -68,7 +69,7 @@ class _Expansion:
         self.gates: list[str] = []
         self._namer, self._is_last = namer, is_last
         self._zero = self._add("Constant", value=numpy_helper.from_array(np.zeros(1, np.int64)))
-        names, signature = list(node.proto.output), node.signature
+        names, signature = kept_outputs(node.proto), node.signature
         types = [None if fact is None else fact.element_type for fact in node.inputs]
         for name, element_type in zip(node.proto.input, types, strict=True):
             if element_type == UNKNOWN:
@@ -77,6 +78,7 @@ class _Expansion:
                     "not give it: declare it in value_info, or use backend cpu"
                 )
         inputs = [self._carry_in(name, t) for name, t in zip(node.proto.input, types, strict=True)]
+        present = [name for name, t in zip(inputs, types, strict=True) if t is not None]
         inputs += [self._zero] * (MOST_INPUTS - len(inputs))
 
         group = pyops.output_count(signature)
@@ -91,7 +93,21 @@ class _Expansion:
         }
         for start in range(0, len(names), group):
             wanted = names[start : start + group]
-            self._call({**call, "start": start, "end": start + len(wanted)}, inputs, wanted, output_types)
+            part = {**call, "start": start, "end": start + len(wanted)}
+            self._call(part, [*inputs, self._admit(call, present)], wanted, output_types)
+
+    def _admit(self, call: dict[str, Any], inputs: list[str]) -> str:
+        """A value that the call waits for, which comes only if its inputs can be copied into Python."""
+        end = self._add("Constant", value=numpy_helper.from_array(np.array([pyops.END_OF_SHAPE], np.int64)))
+        shapes = self._add("Concat", *(v for name in inputs for v in (self._add("Shape", name), end)), axis=0)
+        # onnxruntime folds a static Shape, but not a Size. So these make the check wait for the inputs.
+        ready = functools.reduce(functools.partial(self._add, "Add"), (self._add("Size", n) for n in inputs))
+        token = self._add(pyops.ADMIT, shapes, ready, domain=pyops.PRIVATE_DOMAIN, call=json.dumps(call))
+        return self._gate(token)
+
+    def _gate(self, token: str) -> str:
+        """A token other than 0 is out of range, so onnxruntime raises, and quotes it."""
+        return self._add("Gather", self._zero, token, name=self._namer(_GATE))
 
     def _call(self, call: dict[str, Any], inputs: list[str], outputs: list[str], types: list[int]) -> None:
         *raw, token = results = [self._namer("segops_result") for _ in range(len(types) + 1)]
@@ -101,8 +117,7 @@ class _Expansion:
             )
         )
         producer = self.nodes[-1]
-        # A token other than 0 is out of range, so onnxruntime raises, and quotes it.
-        self.gates.append(self._add("Gather", self._zero, token, name=self._namer(_GATE)))
+        self.gates.append(self._gate(token))
         for position, (output, value, element_type) in enumerate(zip(outputs, raw, types, strict=False)):
             if not output:
                 continue

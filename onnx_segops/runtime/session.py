@@ -2,47 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import os
-import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 
-from onnx_segops.errors import InvalidInputError
-from onnx_segops.runtime import pickling, python_backend
+from onnx_segops.errors import InvalidModelError
+from onnx_segops.runtime import lifetime, pickling
 from onnx_segops.runtime.backends import Providers, place
-from onnx_segops.runtime.cuda import holds_our_provider
-from onnx_segops.runtime.failures import translate
-from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, run_with_bfloat16
-from onnx_segops.runtime.library import get_library_path
-from onnx_segops.runtime.options import (
-    EXTERNAL_DATA_ENTRY,
-    config_entry,
-    default_options,
-    external_data_in,
-    output_limit,
-)
-from onnx_segops.runtime.preparation import Prepared, prepare
+from onnx_segops.runtime.binding import Binding
+from onnx_segops.runtime.callbacks import Callback, answering
+from onnx_segops.runtime.failures import InvalidArgument, translate
+from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, for_keeping, run_with_bfloat16
+from onnx_segops.runtime.opening import Arguments, opening, source_of, stamp
+from onnx_segops.runtime.options import default_options
+from onnx_segops.runtime.preparation import Prepared
+from onnx_segops.runtime.python_guards import guarded_run, is_memory_capped
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.files import ModelSource
 from onnx_segops.schemas.types import tensor_type_string
 
 RunGraph = Callable[[Sequence[str], Mapping[str, Any], Any], list[Any]]
-
-# Creating a session edits its options, which callers may share between threads.
-_creation_lock = threading.RLock()
-# A child forked while another thread held the lock would wait for it forever.
-os.register_at_fork(
-    before=_creation_lock.acquire,
-    after_in_parent=_creation_lock.release,
-    after_in_child=_creation_lock.release,
-)
 
 
 @dataclass(frozen=True)
@@ -52,20 +36,6 @@ class ViewArg:
     name: str
     type: str
     shape: list[Dim]
-
-
-def _on_whole_graph(name: str) -> Callable[..., Any]:
-    """onnxruntime's method of that name, on a graph without the shortcuts that only ``run`` can take."""
-    method = getattr(ort.InferenceSession, name)
-
-    @functools.wraps(method)
-    def forward(self: InferenceSession, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(self._whole(), *args, **kwargs)
-        except Exception as error:
-            raise translate(error) from None
-
-    return forward
 
 
 class InferenceSession(ort.InferenceSession):
@@ -88,39 +58,36 @@ class InferenceSession(ort.InferenceSession):
         device_id: int | None = None,
         **kwargs: Any,
     ) -> None:
-        self._placement = place(backend, providers, provider_options, device_id)
-        self._wish: dict[str, Any] = {"backend": backend, "device_id": device_id}
-        self._source = _path_or_bytes(path_or_bytes)
-        self._stamp = pickling.stamp(self._source)
-        self._arguments = (sess_options or default_options(), providers, provider_options, kwargs)
-        self._owns_options = sess_options is None
-        self._whole_session: InferenceSession | None = None
+        source = source_of(path_or_bytes)
+        options = sess_options or default_options()
+        arguments = Arguments(
+            source=source,
+            stamp=stamp(source),
+            options=options,
+            owns_options=sess_options is None,
+            providers=providers,
+            provider_options=provider_options,
+            backend=backend,
+            device_id=device_id,
+            others=kwargs,
+        )
         # A saved optimized model must keep its splits.
-        self._open(run_only=not self._arguments[0].optimized_model_filepath)
+        self._open(arguments, run_only=not options.optimized_model_filepath)
 
-    def _open(self, run_only: bool) -> None:
-        options, _, _, kwargs = self._arguments
-        output_limit(options)
-        with _creation_lock:
-            prepared = prepare(self._source, self.backend, options, run_only)
-            if prepared.data_folder and self._owns_options and not config_entry(options, EXTERNAL_DATA_ENTRY):
-                # Ours can keep the entry, which spares the warning that onnxruntime logs on a change.
-                options.add_session_config_entry(EXTERNAL_DATA_ENTRY, prepared.data_folder)
-            providers = self._placement.apply(options)
-            if self.backend == "python":
-                python_backend.register(options)
-            else:
-                options.register_custom_ops_library(get_library_path())
-            try:
-                with external_data_in(prepared.data_folder, options), warnings.catch_warnings():
-                    if holds_our_provider(options):  # Overriding it is what reused options need.
-                        warnings.filterwarnings("ignore", "Specified 'providers'")
-                    kwargs = {**kwargs, "enable_fallback": 0}
-                    super().__init__(prepared.source, options, providers, **kwargs)
-            except Exception as error:
-                raise translate(error) from None
-        self._placement.confirm(self.get_providers())
-        self._prepared = prepared
+    @lifetime.awaited
+    def _open(self, arguments: Arguments, run_only: bool) -> None:
+        lifetime.stop_if_exiting()
+        placement = place(
+            arguments.backend, arguments.providers, arguments.provider_options, arguments.device_id
+        )
+        with opening(arguments, placement, run_only) as (prepared, providers):
+            keywords = arguments.others | {"enable_fallback": 0}
+            super().__init__(prepared.source, arguments.options, providers, **keywords)
+            lifetime.keep_when_forked(self._sess)
+        placement.confirm(self.get_providers())
+        self._arguments, self._backend, self._prepared = arguments, placement.backend, prepared
+        self._run_only = run_only
+        self._whole_session: InferenceSession | None = None
         self._describe(prepared)
 
     def _describe(self, prepared: Prepared) -> None:
@@ -133,6 +100,9 @@ class InferenceSession(ort.InferenceSession):
             a.type for a in (*self._inputs, *self.get_overridable_initializers(), *outputs.values())
         }:
             self._run_graph = functools.partial(run_with_bfloat16, self._sess)
+        if prepared.calls_python:
+            self._run_graph = guarded_run()(self._run_graph)
+        self._must_watch_for_a_cap = prepared.calls_python and not prepared.suits_a_cap
         declared = prepared.outputs or {}
         for name in parts.keys() & declared.keys():
             shape = declared[name].shape or parts[name].shape or ()
@@ -146,15 +116,12 @@ class InferenceSession(ort.InferenceSession):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the model again, with this session's backend and settings."""
-        _, providers, provider_options, kwargs = self._arguments
-        keywords = {"providers": providers, "provider_options": provider_options, **self._wish}
-        recipe = pickling.record(self._source, self._stamp, self.get_session_options(), keywords | kwargs)
-        return pickling.reopen, (type(self), recipe)
+        return pickling.reopen, (type(self), pickling.record(self._arguments, self.get_session_options()))
 
     @property
     def backend(self) -> str:
         """The backend that runs this session's ``ai.segops`` nodes."""
-        return self._placement.backend
+        return self._backend
 
     def get_inputs(self) -> list[Any]:
         return list(self._inputs)
@@ -172,11 +139,7 @@ class InferenceSession(ort.InferenceSession):
         try:
             if not output_names:
                 return self._evaluate(self._output_names, input_feed, run_options)
-            if not self._declared.issuperset(output_names):
-                unknown = next(name for name in output_names if name not in self._declared)
-                known = ", ".join(self._output_names)
-                raise InvalidInputError(f"'{unknown}' is not an output (the model's outputs: {known})")
-            return self._evaluate(output_names, input_feed, run_options)
+            return self._evaluate(self._checked(output_names), input_feed, run_options)
         except Exception as error:
             raise translate(error) from None
 
@@ -192,9 +155,21 @@ class InferenceSession(ort.InferenceSession):
         fetched = dict(zip(columns, values, strict=True))
         return [fetched.get(col) for col in range(max(columns, default=-1) + 1)]
 
+    def _checked(self, output_names: Sequence[str] | None) -> Sequence[str]:
+        if output_names and not self._declared.issuperset(output_names):
+            unknown = next(name for name in output_names if name not in self._declared)
+            known = ", ".join(self._output_names)
+            raise InvalidArgument(f"'{unknown}' is not an output (the model's outputs: {known})")
+        return output_names or self._output_names
+
+    @lifetime.awaited
     def _evaluate(
         self, names: Sequence[str], feeds: Mapping[str, Any], options: ort.RunOptions | None
     ) -> list[Any]:
+        if lifetime.exiting_thread:
+            lifetime.stop_if_exiting()
+        if self._must_watch_for_a_cap and is_memory_capped():
+            return self._whole()._evaluate(names, feeds, options)
         views = self._views
         if type(feeds) is not dict or not self._feeds.are_plain(feeds):
             feeds = self._feeds.normalise(feeds)
@@ -216,13 +191,28 @@ class InferenceSession(ort.InferenceSession):
         """This session, or if its graph takes shortcuts for ``run``, a twin without, made on first use."""
         if not self._prepared.is_run_only:
             return self
-        with _creation_lock:
+        with lifetime.creation_lock:
             if self._whole_session is None:
-                twin = object.__new__(InferenceSession)
-                twin.__dict__.update(self.__dict__)
-                twin._open(run_only=False)
+                if self._arguments.is_stale:
+                    raise InvalidModelError(
+                        f"this call must load {self._arguments.source!r} again, which was changed or removed "
+                        "after the session was opened"
+                    )
+                twin = InferenceSession.__new__(InferenceSession)
+                twin._open(self._arguments, run_only=False)
                 self._whole_session = twin
-        return self._whole_session
+            return self._whole_session
+
+    @lifetime.awaited
+    def _on_whole_graph(self, method: Callable[..., Any], *args: Any) -> Any:
+        """Calls a method of onnxruntime's, on a graph without the shortcuts that only ``run`` can take."""
+        lifetime.stop_if_exiting()
+        try:
+            whole = self._whole()
+            with guarded_run() if whole._prepared.calls_python else contextlib.nullcontext():
+                return method(whole, *args)
+        except Exception as error:
+            raise translate(error) from None
 
     def run_with_ort_values(
         self,
@@ -230,47 +220,53 @@ class InferenceSession(ort.InferenceSession):
         input_dict_ort_values: Mapping[str, ort.OrtValue],
         run_options: ort.RunOptions | None = None,
     ) -> Sequence[ort.OrtValue]:
-        return self._run_with_ort_values(
-            output_names or self._output_names, input_dict_ort_values, run_options
-        )
+        names, feeds = self._checked(output_names), self._feeds.normalise(input_dict_ort_values)
+        for name, value in feeds.items():
+            if not isinstance(value, ort.OrtValue):
+                raise InvalidArgument(f"input '{name}' is not an OrtValue: give arrays to run")
+        return self._on_whole_graph(ort.InferenceSession.run_with_ort_values, names, feeds, run_options)
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: Any,
+        feed_names: Any,
+        feeds: Any,
+        fetch_names: Any,
+        fetches: Any,
+        fetch_devices: Any,
+    ) -> None:
+        self._feeds.check_names(feed_names)
+        method = ort.InferenceSession.run_with_ortvaluevector
+        self._on_whole_graph(method, run_options, feed_names, feeds, fetch_names, fetches, fetch_devices)
+
+    def io_binding(self) -> ort.IOBinding:
+        return self._on_whole_graph(Binding, self._feeds)
+
+    def run_with_iobinding(self, iobinding: ort.IOBinding, run_options: ort.RunOptions | None = None) -> None:
+        if isinstance(iobinding, Binding):
+            self._feeds.check_names(iobinding.bound)
+        self._on_whole_graph(ort.InferenceSession.run_with_iobinding, iobinding, run_options)
 
     def run_async(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        callback: Callable[[Any, Any, str], None],
+        callback: Callback,
         user_data: Any,
         run_options: ort.RunOptions | None = None,
     ) -> Any:
-        feeds = self._feeds.normalise(input_feed)
-
-        def report(results: Any, data: Any, error: str) -> None:
-            feeds.clear()  # onnxruntime reads the arrays without holding them, so they live until here.
-            callback(results, data, str(python_backend.original_error(error) or error))
-
-        return self._run_async(output_names or self._output_names, feeds, report, user_data, run_options)
+        names = self._checked(output_names)
+        for arg in self._outputs:
+            if arg.type == BFLOAT16_TYPE and arg.name in names:
+                raise InvalidArgument(f"run_async cannot return '{arg.name}', which is bfloat16: use run")
+        feeds = {name: for_keeping(value) for name, value in self._feeds.normalise(input_feed).items()}
+        with answering(callback, feeds) as report:
+            method = ort.InferenceSession.run_async
+            return self._on_whole_graph(method, names, feeds, report, user_data, run_options)
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[dict[Any, Any]] | None = None
     ) -> None:
         """Opens the model again on other providers, which must suit a backend that was asked for by name."""
-        self._placement = place(self._wish["backend"], providers, provider_options, self._wish["device_id"])
-        options, _, _, kwargs = self._arguments
-        self._arguments, self._whole_session = (options, providers, provider_options, kwargs), None
-        self._open(run_only=self._prepared.is_run_only)
-
-    _run_async = _on_whole_graph("run_async")
-    _run_with_ort_values = _on_whole_graph("run_with_ort_values")
-    io_binding = _on_whole_graph("io_binding")
-    run_with_iobinding = _on_whole_graph("run_with_iobinding")
-    run_with_ortvaluevector = _on_whole_graph("run_with_ortvaluevector")
-
-
-def _path_or_bytes(source: ModelSource) -> str | bytes:
-    if isinstance(source, onnx.ModelProto):
-        return source.SerializeToString()
-    if isinstance(source, str | os.PathLike):
-        return os.path.abspath(source)
-    if not isinstance(source, bytes):
-        raise TypeError(f"expected a path, a ModelProto or its bytes, not {type(source).__name__}")
-    return source
+        arguments = replace(self._arguments, providers=providers, provider_options=provider_options)
+        self._open(arguments, self._run_only)

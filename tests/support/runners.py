@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+import unittest
 
 import onnxruntime as ort
 
@@ -14,7 +15,14 @@ from onnx_segops.schemas import SIGNATURES
 
 INSTRUCTION_SETS = load_library().instruction_sets
 HAS_CUDA = why_unavailable("cuda") is None
-BACKENDS = ["python", "cpu", *["cuda"] * HAS_CUDA]
+HAS_PYTHON = sys.version_info < (3, 14) or why_unavailable("python") is None
+HOST_BACKENDS = [*["python"] * HAS_PYTHON, "cpu"]
+BACKENDS = [*HOST_BACKENDS, *["cuda"] * HAS_CUDA]
+
+
+def require(backend):
+    if backend == "python" and not HAS_PYTHON:
+        raise unittest.SkipTest(why_unavailable("python"))
 
 
 def options(threads=1, **entries):
@@ -29,6 +37,7 @@ def options(threads=1, **entries):
 
 
 def session(model, backend="cpu", threads=1, **entries):
+    require(backend)
     return segops.InferenceSession(model, options(threads, **entries), backend=backend)
 
 
@@ -58,6 +67,7 @@ def run_reference(case):
 
 
 def run_session(case, backend="cpu", threads=1, **entries):
+    require(backend)
     settings = options(threads, **entries)
     if case.op == "SplitByRef":  # Saving the graph keeps the split in it, for the kernel to do.
         settings.optimized_model_filepath = "/dev/null"

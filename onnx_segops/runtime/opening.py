@@ -1,0 +1,86 @@
+"""From the arguments of ``InferenceSession`` to the ones that onnxruntime's is given."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+
+from onnx_segops.runtime import lifetime, python_backend
+from onnx_segops.runtime.backends import Placement, Providers
+from onnx_segops.runtime.cuda import holds_our_provider
+from onnx_segops.runtime.failures import translate
+from onnx_segops.runtime.library import get_library_path
+from onnx_segops.runtime.options import arena_off, external_data_in, output_limit
+from onnx_segops.runtime.preparation import Prepared, prepare
+from onnx_segops.schemas.files import ModelSource
+
+Stamp = tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What a session was asked for, which is what it takes to open it again."""
+
+    source: str | bytes
+    stamp: Stamp
+    options: ort.SessionOptions
+    owns_options: bool
+    providers: Providers | None
+    provider_options: Sequence[dict[Any, Any]] | None
+    backend: str
+    device_id: int | None
+    others: dict[str, Any]
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the model's file has been changed or removed since."""
+        return stamp(self.source) != self.stamp
+
+
+def source_of(source: ModelSource) -> str | bytes:
+    if isinstance(source, onnx.ModelProto):
+        return source.SerializeToString()
+    if isinstance(source, str | os.PathLike):
+        return os.path.abspath(source)
+    if not isinstance(source, bytes):
+        raise TypeError(f"expected a path, a ModelProto or its bytes, not {type(source).__name__}")
+    return source
+
+
+def stamp(source: str | bytes) -> Stamp:
+    """Tells a model's file from a later one of the same name."""
+    if isinstance(source, bytes) or not os.path.isfile(source):
+        return None
+    status = os.stat(source)
+    return status.st_size, status.st_mtime_ns
+
+
+@contextlib.contextmanager
+def opening(
+    arguments: Arguments, placement: Placement, run_only: bool
+) -> Iterator[tuple[Prepared, Providers | None]]:
+    """Gives the model and the providers to load. The options are ready for that until the block ends."""
+    options = arguments.options
+    output_limit(options)
+    with lifetime.creation_lock, contextlib.ExitStack() as stack:
+        prepared = prepare(arguments.source, placement.backend, options, run_only)
+        providers = placement.apply(options)
+        if placement.backend == "python":
+            python_backend.register(options)
+        else:
+            options.register_custom_ops_library(get_library_path())
+        stack.enter_context(external_data_in(prepared.data_folder, options, keep=arguments.owns_options))
+        if prepared.suits_a_cap:
+            stack.enter_context(arena_off(options))
+        if holds_our_provider(options):  # Overriding it is what reused options need.
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "Specified 'providers'")
+        try:
+            yield prepared, providers
+        except Exception as error:
+            raise translate(error) from None
