@@ -1,6 +1,5 @@
 """Takes a model to onnx-ir and back without losing anything."""
 
-import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.schemas.files import ModelSource
 from onnx_segops.schemas.graphs import remove_where, walk_graphs
 
 
@@ -17,11 +15,6 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     return copy
-
-
-def folder_of(source: ModelSource) -> Path | None:
-    """Where the model's external data lies, if that is known."""
-    return Path(source).absolute().parent if isinstance(source, str | os.PathLike) else None
 
 
 def to_ir(
@@ -52,9 +45,10 @@ def to_proto(model: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:
         sparse = {
             t.name: t.doc_string for t in graph.initializer if t.data_type == onnx.TensorProto.UNDEFINED
         }
-        graph.sparse_initializer.extend(
-            onnx.SparseTensorProto.FromString(bytes.fromhex(t)) for t in sparse.values()
-        )
+        for name, text in sparse.items():
+            restored = graph.sparse_initializer.add()
+            restored.ParseFromString(bytes.fromhex(text))
+            restored.values.name = name
         for field in (graph.initializer, graph.value_info):
             remove_where(field, lambda item, names=sparse: item.name in names)  # type: ignore[misc]
     proto.training_info.extend(original.training_info)

@@ -1,5 +1,6 @@
 """Signs of an export that is wrong, or that goes wrong on some inputs. Nothing here repairs a model."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 
@@ -8,8 +9,8 @@ import onnx_ir as ir
 
 from onnx_segops.passes.findings import Finding
 from onnx_segops.passes.meaning import bags, idioms, loops, scatters
-from onnx_segops.passes.meaning.facts import Facts
-from onnx_segops.passes.meaning.nodes import kind, label, operands
+from onnx_segops.passes.meaning.facts import Facts, TooFar
+from onnx_segops.passes.meaning.nodes import kind, label, operands, readers
 from onnx_segops.passes.meaning.scatters import Scatter
 
 _AGAIN = "export with onnx_segops.torch.export"
@@ -21,16 +22,22 @@ def hazards(model: ir.Model) -> list[Finding]:
     traced = model.producer_name == "pytorch" and model.ir_version < 10
     found: list[Finding] = []
     for node in model.graph.all_nodes():
-        if kind(node) in scatters.STANDARD:
-            found += _race(facts, node)
-            if (rows := scatters.read(facts, node)) is not None:
-                found += (*_overwrite(facts, rows, traced), *_clamp(facts, rows))
-                found += _frozen_count(facts, rows) if traced else ()
-        elif kind(node) in ("Loop", "ConcatFromSequence"):
-            found += _bags(facts, node)
-        elif kind(node) == "Sub" and traced:
-            found += _frozen_offsets(facts, node)
+        with contextlib.suppress(TooFar), facts.within_reach():
+            found += _hazards_of(facts, node, traced)
     return found
+
+
+def _hazards_of(facts: Facts, node: ir.Node, traced: bool) -> Iterator[Finding]:
+    if kind(node) in scatters.STANDARD:
+        yield from _race(facts, node)
+        if (rows := scatters.read(facts, node)) is not None:
+            yield from _overwrite(facts, rows, traced)
+            yield from _clamp(facts, rows)
+            yield from _frozen_count(facts, rows) if traced else ()
+    elif kind(node) in ("Loop", "ConcatFromSequence"):
+        yield from _bags(facts, node)
+    elif kind(node) == "Sub" and traced:
+        yield from _frozen_offsets(facts, node)
 
 
 def _never_repeats(facts: Facts, index: ir.Value) -> bool:
@@ -81,7 +88,7 @@ def _clamp(facts: Facts, rows: Scatter) -> Iterator[Finding]:
         return
     first = scatters.scatter(facts, rows.initial)
     if first is not None and first.starts_from(facts, 0) and scatters.bounded_by_extreme(facts, first, rows):
-        if any(kind(node) == "Sub" for node in _readers(facts, rows.node.outputs[0])):
+        if any(kind(node) == "Sub" for node in readers(rows.node.outputs[0], ("Identity", "Gather"))):
             message = f"{effect}, so a softmax over values far below zero underflows"
             yield Finding("risk", label(rows.node), f"{message}. Use the dynamo exporter, or {_AGAIN}")
         else:
@@ -94,15 +101,6 @@ def _is_extreme(facts: Facts, value: ir.Value) -> bool:
     """Whether one number is spread over all the updates."""
     spread = facts.made_by(value, "Expand")
     return spread is not None and facts[operands(spread)[0]].size == 1
-
-
-def _readers(facts: Facts, value: ir.Value) -> Iterator[ir.Node]:
-    """The nodes that use the value, or rows of it."""
-    for node in value.consumers():
-        if kind(node) in ("Identity", "Gather"):
-            yield from _readers(facts, node.outputs[0])
-        else:
-            yield node
 
 
 def _frozen_count(facts: Facts, rows: Scatter) -> Iterator[Finding]:

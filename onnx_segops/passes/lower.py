@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+from collections import defaultdict
 from collections.abc import Sequence
 
 import onnx
@@ -12,32 +13,20 @@ from onnx_segops.passes import forms
 from onnx_segops.passes.builder import Builder
 from onnx_segops.passes.conversion import copy_of
 from onnx_segops.passes.forms._call import Call
-from onnx_segops.passes.opsets import raise_opset, standard_opset
+from onnx_segops.passes.opsets import raise_opset
+from onnx_segops.passes.validation import standard_opset, validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.analysis import CheckedNode, analyse
 from onnx_segops.schemas.authoring import IR_VERSION, OPSET
-from onnx_segops.schemas.files import ModelSource, read_model
-from onnx_segops.schemas.graphs import Namer, remove_where
+from onnx_segops.schemas.files import ModelSource
+from onnx_segops.schemas.graphs import Namer, remove_where, walk_graphs
 from onnx_segops.schemas.inlining import inline_users
 
 
 def lower(model: ModelSource) -> onnx.ModelProto:
     """A copy of the model in standard operators only, right on valid input. A Fetch becomes an Identity."""
-    lowered, nodes = _prepared(model)
-    namer = Namer(lowered.graph)
-    for node in reversed(
-        nodes
-    ):  # From the back, so that positions hold, and inner graphs before their owners.
-        stem = node.proto.name or node.proto.output[0]
-        body = _standard_form(node, node.proto.input, node.proto.output, namer, f"{stem}/")
-        body[-1].name, body[-1].doc_string = node.proto.name or body[-1].name, node.proto.doc_string
-        body[-1].metadata_props.extend(node.proto.metadata_props)
-        del node.graph.node[node.position]
-        for standard in reversed(body):
-            node.graph.node.insert(node.position, standard)
-    for imports in (lowered.opset_import, *(function.opset_import for function in lowered.functions)):
-        remove_where(imports, lambda opset: opset.domain == DOMAIN)
-    return lowered
+    with validated(model) as proto:
+        return _lowered(*_prepared(proto))
 
 
 def make_portable(model: ModelSource) -> onnx.ModelProto:
@@ -45,12 +34,36 @@ def make_portable(model: ModelSource) -> onnx.ModelProto:
 
     Stock onnxruntime runs the functions. Where our kernels are loaded, they run instead.
     """
-    portable, nodes = _prepared(model)
+    with validated(model) as proto:
+        return _portable(*_prepared(proto))
+
+
+def _lowered(lowered: onnx.ModelProto, nodes: list[CheckedNode]) -> onnx.ModelProto:
+    namer = Namer(lowered.graph)
+    bodies: dict[int, dict[int, list[onnx.NodeProto]]] = defaultdict(dict)
+    for node in nodes:
+        stem = node.proto.name or node.proto.output[0]
+        body = _standard_form(node, node.proto.input, node.proto.output, namer, f"{stem}/")
+        body[-1].name, body[-1].doc_string = node.proto.name or body[-1].name, node.proto.doc_string
+        body[-1].metadata_props.extend(node.proto.metadata_props)
+        bodies[id(node.graph)][node.position] = body
+    for graph in reversed(list(walk_graphs(lowered.graph))):  # Inner graphs first: their owners get copied.
+        if replaced := bodies.get(id(graph)):
+            spliced = [new for k, old in enumerate(graph.node) for new in replaced.get(k, [old])]
+            graph.ClearField("node")
+            graph.node.extend(spliced)
+    for imports in (lowered.opset_import, *(function.opset_import for function in lowered.functions)):
+        remove_where(imports, lambda opset: opset.domain == DOMAIN)
+    return lowered
+
+
+def _portable(portable: onnx.ModelProto, nodes: list[CheckedNode]) -> onnx.ModelProto:
+    opset = standard_opset(portable)
     functions: dict[str, onnx.FunctionProto] = {}
     for node in nodes:
         while not node.proto.output[-1]:
             node.proto.output.pop()
-        function = _function(node, standard_opset(portable))
+        function = _function(node, opset)
         # A function has one set of inputs, outputs and types, so each set is an overload.
         digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()[:12]
         function.overload = node.proto.overload = digest
@@ -61,9 +74,9 @@ def make_portable(model: ModelSource) -> onnx.ModelProto:
     return portable
 
 
-def _prepared(source: ModelSource) -> tuple[onnx.ModelProto, list[CheckedNode]]:
+def _prepared(source: onnx.ModelProto) -> tuple[onnx.ModelProto, list[CheckedNode]]:
     """A copy without earlier standard forms and at an opset that has what they need, and our nodes in it."""
-    model = copy_of(inline_users(read_model(source)))
+    model = copy_of(inline_users(source))
     nodes = analyse(model)
     remove_where(model.functions, lambda function: function.domain == DOMAIN)
     if nodes and standard_opset(model) < OPSET:

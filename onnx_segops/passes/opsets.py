@@ -5,14 +5,8 @@ import onnx.version_converter
 
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.passes.conversion import copy_of, to_ir, to_proto
+from onnx_segops.passes.validation import STANDARD_DOMAINS, standard_opset
 from onnx_segops.schemas.graphs import import_opset, model_nodes, remove_where, walk_graphs
-
-_STANDARD = ("", "ai.onnx")
-
-
-def standard_opset(model: onnx.ModelProto) -> int:
-    """0 if the model imports none."""
-    return max((opset.version for opset in model.opset_import if opset.domain in _STANDARD), default=0)
 
 
 def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
@@ -23,9 +17,9 @@ def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
             to_ir(copy_of(model), None, {(f.domain, f.name, f.overload) for f in model.functions}), model
         )
     result = copy_of(model)
-    remove_where(result.opset_import, lambda opset: opset.domain in _STANDARD)
+    remove_where(result.opset_import, lambda opset: opset.domain in STANDARD_DOMAINS)
     import_opset(result, "", version)
-    if not any(node.domain in _STANDARD for node in model_nodes(model)):
+    if not any(node.domain in STANDARD_DOMAINS for node in model_nodes(model)):
         return result
     try:
         converted = onnx.version_converter.convert_version(_without_weights(model), version)

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-import onnx_ir as ir
 
 from onnx_segops.passes import tidying
-from onnx_segops.passes.conversion import copy_of, folder_of, to_ir, to_proto
+from onnx_segops.passes.conversion import copy_of, to_ir, to_proto
 from onnx_segops.passes.findings import Finding
 from onnx_segops.passes.fusions import FUSIONS
 from onnx_segops.passes.hazards import hazards
 from onnx_segops.passes.lower import make_portable
+from onnx_segops.passes.rewriting import Rewriter
+from onnx_segops.passes.validation import FunctionKey, calls_by_function, validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.analysis import analyse
-from onnx_segops.schemas.checker import check_model
-from onnx_segops.schemas.files import ModelSource, read_model
-from onnx_segops.schemas.graphs import model_nodes, walk_nodes
+from onnx_segops.schemas.files import ModelSource, folder_of, read_model
+from onnx_segops.schemas.graphs import model_nodes
 from onnx_segops.schemas.inlining import inline_users
 
 # Every rewrite and every hazard involves one of these.
@@ -50,7 +50,11 @@ def diagnose(model: ModelSource) -> list[Finding]:
 
 def rewrite(source: ModelSource) -> Outcome:
     """Rewrites the model, inlining no more local functions than it takes to get every fusion."""
-    proto, folder = read_model(source), folder_of(source)
+    with validated(source) as proto:
+        return _rewrite(proto, folder_of(source))
+
+
+def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
     analyse(inline_users(proto))
     if not any(node.op_type in _SIGNS for node in model_nodes(proto)):
         return Outcome(None, [])
@@ -59,11 +63,7 @@ def rewrite(source: ModelSource) -> Outcome:
             reason = "onnx-ir cannot read its sparse attribute, so the model was not looked at"
             return Outcome(None, [Finding("left", f"{node.op_type} producing '{node.output[0]}'", reason)])
     everything = {(f.domain, f.name, f.overload) for f in proto.functions if f.domain != DOMAIN}
-    try:
-        best = _attempt(proto, folder, everything)
-    except (LookupError, TypeError, ValueError, AttributeError):
-        check_model(source)  # A malformed node is the likely cause, and the checker can name it.
-        raise
+    best = _attempt(proto, folder, everything)
     if best.model is None:
         return best
     for fewer in dict.fromkeys([frozenset(), _functions_with_signs(proto)]):
@@ -75,11 +75,7 @@ def rewrite(source: ModelSource) -> Outcome:
     return best
 
 
-def _attempt(
-    proto: onnx.ModelProto, folder: Path | None, inlined: Collection[ir.OperatorIdentifier]
-) -> Outcome:
-    from onnx_segops.passes.rewriting import Rewriter  # onnxscript takes a second to import.
-
+def _attempt(proto: onnx.ModelProto, folder: Path | None, inlined: Collection[FunctionKey]) -> Outcome:
     model = to_ir(copy_of(proto), folder, inlined)
     weights = tidying.used_initializers(model)
     tidying.inline_decided_branches(model)
@@ -103,12 +99,9 @@ def _attempt(
     return Outcome(to_proto(model, proto), findings, rewriter.count)
 
 
-def _functions_with_signs(model: onnx.ModelProto) -> frozenset[ir.OperatorIdentifier]:
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions if f.domain != DOMAIN}
-
-    def has_sign(function: onnx.FunctionProto) -> bool:
-        nodes = list(walk_nodes(function.node))
-        callees = {(node.domain, node.op_type, node.overload) for node in nodes} & functions.keys()
-        return any(node.op_type in _SIGNS for node in nodes) or any(has_sign(functions[k]) for k in callees)
-
-    return frozenset(key for key, function in functions.items() if has_sign(function))
+def _functions_with_signs(model: onnx.ModelProto) -> frozenset[FunctionKey]:
+    found: set[FunctionKey] = set()
+    for key, calls in calls_by_function(model).items():
+        if key[0] != DOMAIN and any(callee in found or callee[1] in _SIGNS for callee in calls):
+            found.add(key)
+    return frozenset(found)

@@ -1,17 +1,18 @@
-"""Applies fusions with onnxscript's rewriter, and keeps track of what was replaced and what was left."""
+"""Applies fusions, and keeps track of what was replaced and what was left.
+
+onnxscript's rewriter is not used: it copies every name in scope for each subgraph, in quadratic time.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx_ir as ir
-from onnxscript.rewriter import RewriteRule, RewriteRuleSet
 
 from onnx_segops.passes.builder import Builder
 from onnx_segops.passes.editing import REPLACES, Names, release, substitute
 from onnx_segops.passes.findings import Finding
-from onnx_segops.passes.meaning.facts import Facts
-from onnx_segops.passes.meaning.nodes import attribute, kind, label
+from onnx_segops.passes.meaning.facts import Facts, TooFar
+from onnx_segops.passes.meaning.nodes import attribute, kind, label, subgraphs
 from onnx_segops.passes.site import Fusion, NearMiss, Site
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
@@ -27,19 +28,23 @@ class Rewriter:
 
     def apply(self, fusions: Iterable[Fusion]) -> int:
         """One sweep over the graph and its subgraphs. Returns the number of nodes replaced."""
-        present = {kind(node) for node in self._model.graph.all_nodes()}
-        wanted = [(fusion, anchor) for fusion in fusions for anchor in fusion.anchors if anchor in present]
-        if not wanted:
+        by_anchor = defaultdict(list)
+        for fusion in fusions:
+            for anchor in fusion.anchors:
+                by_anchor[anchor].append(fusion)
+        if not any(kind(node) in by_anchor for node in self._model.graph.all_nodes()):
             return 0
         facts, sites = Facts(self._model), list[Site]()
-        rules = RewriteRuleSet([self._rule(fusion, anchor, facts, sites) for fusion, anchor in wanted])
-        replaced = rules.apply_to_model(self._model)
+        for node in _remaining(self._model.graph):
+            tried = (self._try(fusion, node, facts) for fusion in by_anchor.get(kind(node), ()))
+            if (site := next(filter(None, tried), None)) is not None:
+                sites.append(site)
         others = [pair for site in sites for pair in site.also]
         for old, new in others:
             substitute(old, new, self._names)
         if others:
             self._model.graph.sort()
-        return replaced
+        return len(sites)
 
     def findings(self) -> list[Finding]:
         found = []
@@ -48,55 +53,51 @@ class Rewriter:
                 reduction = attribute(node, "reduction")
                 message = f"{DOMAIN}.{node.op_type}" + (f" ({reduction})" if reduction else "")
                 found.append(Finding("rewrite", node.meta[REPLACES], message))
-            found += [Finding("left", label(node), why) for why in self._reasons[node].values()]
+            found += [Finding("left", label(node), why) for why in self._reasons.get(node, {}).values()]
         return found
 
-    def _rule(self, fusion: Fusion, anchor: str, facts: Facts, sites: list[Site]) -> RewriteRule:
-        def pattern(op: Any) -> Any:
-            domain = next(node.domain for node in self._model.graph.all_nodes() if kind(node) == anchor)
-            return getattr(op, anchor)(_domain=domain, _allow_other_inputs=True, _outputs=["result"])
-
-        def replacement(tape: Any, result: ir.Value) -> ir.Value | None:
-            node = result.producer()
-            if node is None or not facts.covers(node):
-                return None
-            site = Site(node, facts, self._builder(tape, result.name or anchor))
-            self._reasons[node].pop(fusion, None)
-            try:
+    def _try(self, fusion: Fusion, node: ir.Node, facts: Facts) -> Site | None:
+        """Replaces the node if the fusion applies."""
+        result, *others = node.outputs
+        if any(value.uses() or value.is_graph_output() for value in others):
+            return None
+        made: list[ir.Node] = []
+        site = Site(node, facts, Builder.appending_to(made, lambda op: self._names(f"{result.name}/{op}")))
+        self._reasons[node].pop(fusion, None)
+        try:
+            with facts.within_reach():
                 value = fusion.rewrite(site)
-            except NearMiss as miss:
-                self._reasons[node][fusion], value = str(miss), None
-            for discarded in tape.nodes if value is None else [node]:
+        except NearMiss as miss:
+            self._reasons[node][fusion], value = str(miss), None
+        except TooFar:
+            value = None
+        if value is None:
+            for discarded in made:
                 release(discarded)
-            if value is not None:
-                self._hand_over(node, tape.nodes)
-                sites.append(site)
-            return value
+            return None
+        self._replace(node, made, value)
+        facts.add(made, node)
+        return site
 
-        return RewriteRule(pattern, replacement)
-
-    def _builder(self, tape: Any, stem: str) -> Builder:
-        def emit(
-            domain: str, op_type: str, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int
-        ) -> Sequence[ir.Value]:
-            name = self._names(f"{stem}/{op_type}")
-            made = tape.op(
-                op_type,
-                *inputs,
-                _domain=domain,
-                _version=DOMAIN_VERSION if domain else None,
-                _outputs=[self._names(f"{name}_output") for _ in range(outputs)],
-                _name=name,
-                **attributes,
-            )
-            return [made] if outputs == 1 else made
-
-        return Builder(emit)
-
-    def _hand_over(self, old: ir.Node, new: Sequence[ir.Node]) -> None:
+    def _replace(self, old: ir.Node, new: Sequence[ir.Node], value: ir.Value) -> None:
         """The operator takes the name and the description of the node that it replaces."""
-        heir = next(node for node in reversed(new) if node.domain == DOMAIN)
+        graph, heir = old.graph, next(node for node in reversed(new) if node.domain == DOMAIN)
+        assert graph is not None
         heir.meta[REPLACES] = old.meta.get(REPLACES) or label(old)
+        graph.insert_before(old, new)
+        substitute(old.outputs[0], value, self._names)
+        release(old)
+        graph.remove(old)
         heir.name, heir.doc_string = old.name, old.doc_string
         heir.metadata_props.update(old.metadata_props)
+        self._model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
         self.count += 1
+
+
+def _remaining(graph: ir.Graph) -> Iterator[ir.Node]:
+    """The graph's present nodes, each followed by those of its subgraphs unless the caller removed it."""
+    for node in list(graph):
+        yield node
+        if node.graph is not None:
+            for inner in subgraphs(node):
+                yield from _remaining(inner)

@@ -6,18 +6,26 @@ from collections.abc import Iterable
 import onnx
 
 from onnx_segops.errors import InvalidInputError
+from onnx_segops.passes.conversion import copy_of
+from onnx_segops.passes.validation import validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.authoring import make_node
+from onnx_segops.schemas.files import ModelSource
 from onnx_segops.schemas.graphs import Namer, defined_names, import_opset, walk_graphs
 from onnx_segops.schemas.inlining import inline_users
 
 
-def tap(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
+def tap(model: ModelSource, names: Iterable[str]) -> onnx.ModelProto:
     """A copy of the model with a Fetch on each named tensor, in columns that follow the existing ones."""
-    tapped = onnx.ModelProto()
-    tapped.CopyFrom(model)
+    wanted = [names] if isinstance(names, str) else list(names)
+    with validated(model) as proto:
+        return _tapped(proto, wanted)
+
+
+def _tapped(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
+    tapped = copy_of(model)
     known, namer = defined_names(model.graph), Namer(model.graph)
-    for col, name in enumerate([names] if isinstance(names, str) else names, _first_free_column(model)):
+    for col, name in enumerate(names, _first_free_column(model)):
         if name not in known:
             raise InvalidInputError(f"cannot tap '{name}': {_why_unknown(model.graph, name)}")
         node = make_node("Fetch", [name], [namer(f"{name}_fetched")], name=namer(f"fetch_{name}"), col=col)

@@ -100,7 +100,7 @@ def _measurement(node: ir.Node, facts: Facts, names: Names) -> list[ir.Node]:
     """Nodes that give what a Shape or Size node does, from tensors that come before its input."""
     source, made = operands(node)[0], list[ir.Node]()
     measured, origin = facts[source].shape, source.producer()
-    if measured is None or origin is None or not facts.covers(origin):
+    if measured is None or origin is None or not facts.places.covers(origin):
         return []
     site = Site(origin, facts, Builder.appending_to(made, lambda op: names(f"{node.outputs[0].name}/{op}")))
     try:
@@ -140,7 +140,7 @@ def reconcile_declared_shapes(model: ir.Model) -> None:
         value for node in model.graph.all_nodes() for value in node.outputs if value.shape is not None
     ]
     for value in [value for value in declared if _contradicts(value.shape, facts[value].shape)]:
-        if value not in model.graph.outputs:
+        if not (value.is_graph_output() and value.graph is model.graph):
             value.shape = None
             continue
         made, rank = list[ir.Node](), facts[value].rank

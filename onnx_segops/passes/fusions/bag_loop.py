@@ -1,5 +1,6 @@
 """A Loop that reduces one run of rows per turn, into EmbeddingBag or SegmentReduce."""
 
+import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto
 
@@ -31,6 +32,7 @@ def _rewrite(site: Site) -> ir.Value | None:
     element_type = facts[bag.table or bag.rows].element_type
     if element_type not in FLOAT:
         raise NearMiss("its rows are not of a float type")
+    _check_known_bounds(site, found)
     segments, encoding = _segments(site, found)
     overshoots = bags.overshoots(facts, found)
     if overshoots and bag.reduction != "mean":
@@ -67,8 +69,23 @@ def _segments(site: Site, found: Bags) -> tuple[ir.Value, str]:
     if joined is not None and len(joined.inputs) == 2:
         starts, end = operands(joined)
         if facts[end].scalar in bags.row_counts(facts, found.usual.rows):
-            return idioms.elements(facts, starts) if facts[facts.flat(starts)].rank == 1 else starts, "starts"
+            plain = idioms.elements(facts, starts)
+            return plain if facts[plain].rank == 1 else starts, "starts"
     return found.bounds, "offsets"
+
+
+def _check_known_bounds(site: Site, found: Bags) -> None:
+    """Slice clips its bounds and counts negative ones from the end, and a model may rely on that."""
+    facts = site.facts
+    joined = facts.made_by(found.bounds, "Concat")
+    parts = [facts[part] for part in (operands(joined) if joined else [found.bounds])]
+    arrays = [part.array if part.ints is None else np.array(part.ints, np.int64) for part in parts]
+    rows = facts[found.usual.rows].rows
+    # Where the rows are not known, anything from the largest int32 on stands for "to the end".
+    last = rows if isinstance(rows, int) else 2**31 - 2
+    known = np.concatenate([[0], *(array for array in arrays if array is not None), [last]])
+    if (known[1:] < known[:-1]).any():
+        raise NearMiss("its constant bounds are not valid offsets: they decrease, or lie outside the rows")
 
 
 def _lookup(site: Site, bag: Bag) -> Lookup | None:
@@ -94,7 +111,7 @@ def _cast_target(site: Site, node: ir.Node) -> int | None:
     like = operands(node)[-1]
     if node.op_type == "Cast":
         return attribute(node, "to")
-    return site.facts[like].element_type if site.facts.can_read(site.node, like) else None
+    return site.facts[like].element_type if site.facts.places.can_read(site.node, like) else None
 
 
 def _padding(site: Site, padding: tuple[ir.Value, int, sizes.Size], rows: Lookup | None) -> int:

@@ -3,9 +3,12 @@
 import onnx_ir as ir
 
 from onnx_segops.passes.meaning import scatters
-from onnx_segops.passes.meaning.nodes import RESHAPES, attribute, kind, operands, reads
+from onnx_segops.passes.meaning.nodes import RESHAPES, attribute, kind, operands, readers, reads
+from onnx_segops.passes.meaning.places import Places
 from onnx_segops.passes.site import Fusion, Site
 from onnx_segops.schemas.types import INDEX
+
+_SPREADING = (*RESHAPES, "Expand")
 
 
 def _rewrite(site: Site) -> ir.Value | None:
@@ -20,7 +23,7 @@ def _rewrite(site: Site) -> ir.Value | None:
     if not attribute(unique, "sorted", 1) or facts[rows].element_type not in INDEX or facts[rows].rank != 1:
         return None
     # If Unique has to stay, merging would only sort the rows a second time.
-    if unique.graph is not site.node.graph or _depends_on(found.data, unique):
+    if unique.graph is not site.node.graph or _may_wait_for(facts.places, found.data, unique):
         return None
     if not all(_feeds_only(value, site.node) for value in unique.outputs[1:]):
         return None
@@ -33,19 +36,25 @@ def _rewrite(site: Site) -> ir.Value | None:
 
 def _feeds_only(value: ir.Value, consumer: ir.Node) -> bool:
     return not value.is_graph_output() and all(
-        node is consumer or (kind(node) in (*RESHAPES, "Expand") and _feeds_only(node.outputs[0], consumer))
-        for node in value.consumers()
+        node is consumer or (kind(node) in _SPREADING and not node.outputs[0].is_graph_output())
+        for node in readers(value, _SPREADING)
     )
 
 
-def _depends_on(value: ir.Value, ancestor: ir.Node) -> bool:
+def _may_wait_for(places: Places, value: ir.Value, unique: ir.Node) -> bool:
+    """Whether the value depends on this Unique or a later one, so that merging could make a cycle.
+
+    Two merges that each read the other's rows would make one. Every cycle has a step to a later Unique.
+    """
     seen, stack = set[ir.Node](), [value]
     while stack:
         node = stack.pop().producer()
-        if node is not None and node not in seen:
+        if node is not None and node not in seen and places.position(node) >= places.position(unique):
+            if kind(node) == "Unique":
+                return True
             seen.add(node)
             stack += reads(node)
-    return ancestor in seen
+    return False
 
 
 FUSION = Fusion(4, ("ScatterReduce",), _rewrite)

@@ -32,7 +32,8 @@ def _rewrite(site: Site) -> ir.Value | None:
         if rows is None or mask is None or mask.inverted != inverted:
             continue
         fill = 0 if padding is None else facts[padding].fill
-        if fill is None or facts[node.outputs[0]].shape != facts[gathered].shape:
+        shape, grid = facts[gathered].shape or (), (facts[mask.lengths].size, facts[mask.steps].size)
+        if fill is None or facts[node.outputs[0]].shape != shape or shape[:2] != grid:
             raise NearMiss("it pads with more than one value, or is not known to keep the gathered shape")
         if facts[gathered].element_type not in ANY:
             return None

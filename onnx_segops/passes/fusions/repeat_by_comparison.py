@@ -25,14 +25,17 @@ def _rewrite(site: Site) -> ir.Value | None:
     if not axes or len(axes) != 1 or minuend is None or facts[later].element_type != TensorProto.INT64:
         return None
     positions, ends = operands(test)[:: 1 if test.op_type == "Less" else -1]
-    limit = idioms.range_limit(facts, idioms.along(facts, positions, 1 - axes[0] % 2, 2))
+    steps = idioms.along(facts, positions, 1 - axes[0] % 2, 2)
+    limit = idioms.range_limit(facts, steps)
     lengths = idioms.running_sum(facts, idioms.along(facts, ends, axes[0] % 2, 2))
-    if limit is None or lengths is None:
+    if steps is None or limit is None or lengths is None:
         return None
     if not _is_total(facts, limit, lengths):
         raise NearMiss("the number of positions is not known to be the sum of the lengths")
     shape, segments = facts[site.node.outputs[0]].shape, facts[lengths].size
     if shape is None or segments is None or sum(size != 1 for size in shape) != 1:
+        return None
+    if facts[test.outputs[0]].shape != (segments, facts[steps].size)[:: -1 if axes[0] % 2 else 1]:
         return None
     ids = site.op.SegmentIds(site.vector(lengths))
     if minuend != segments:

@@ -3,6 +3,7 @@
 import math
 
 import ml_dtypes
+import numpy as np
 import onnx_ir as ir
 
 from onnx_segops.passes.meaning import idioms, scatters
@@ -40,10 +41,11 @@ def _rewrite(site: Site) -> ir.Value | None:
     if not 0 <= (epsilon or 0) <= float(limits.eps):
         raise NearMiss(f"it adds {epsilon:g} to the sum, which changes the result")
     start = -math.inf if peak.initial is None or not peak.include_initial else facts[peak.initial].fill
-    least = None if start is None else max(start, -math.inf if floor is None else floor)
+    # numpy's maximum keeps a NaN, which then passes no test below.
+    least = math.nan if start is None else float(np.maximum(start, -math.inf if floor is None else floor))
     if least == 0 and epsilon:
         return _with_extra_rows(site, peak, math.log(epsilon))
-    if least is None or least > float(limits.min):
+    if not least <= float(limits.min):
         raise NearMiss("its maximum has a lower bound, so it underflows where a softmax does not")
     result = site.op.ScatterSoftmax(
         peak.data, site.vector(peak.index, site.facts[peak.data].rows), site.size(peak.count), wrap_negative=1

@@ -170,7 +170,10 @@ class _Reader:
             found, vector = self._run(rows), idioms.along(facts, column, 0, facts[value].rank)
             weights = self._run(vector) if vector else None
             if found and found.table and not found.weights and weights and weights == Bag(weights.rows):
-                fits = facts[weights.rows].rank == 1 and facts[column].rank == facts[found.table].rank
+                source = facts[found.table]
+                fits = facts[weights.rows].rank == 1 and facts[column].rank == source.rank
+                widths = zip((facts[column].shape or ())[1:], (source.shape or ())[1:], strict=False)
+                fits = fits and all(size in (1, own) for size, own in widths)
                 return replace(found, weights=weights.rows) if fits else None
         return None
 
@@ -210,7 +213,7 @@ class _Reader:
 def overshoots(facts: Facts, found: Bags) -> bool:
     """Whether the last bag takes account of rows that may lie past its end."""
     joined, constant = facts.made_by(found.bounds, "Concat"), facts[found.bounds].array
-    if constant is not None:
+    if constant is not None and constant.size:
         end: Size | None = int(constant[-1])
     else:
         end = None if joined is None else facts[operands(joined)[-1]].scalar

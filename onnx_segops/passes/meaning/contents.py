@@ -26,6 +26,12 @@ def is_lossless(source: int, target: int) -> bool:
     return (source, target) in _LOSSLESS
 
 
+def overflows(item: Size, element_type: int) -> bool:
+    """Whether the type cannot hold the number, which a run would wrap around."""
+    limit = 2**31 if element_type == TensorProto.INT32 else 2**63
+    return isinstance(item, int) and not -limit <= item < limit
+
+
 def _less(a: Size, b: Size) -> int | None:
     return 1 if sizes.never_negative(b - a - 1) else 0 if sizes.never_negative(a - b) else None
 

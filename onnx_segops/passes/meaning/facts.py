@@ -4,9 +4,11 @@ Everything follows from the graph's inputs and constants. Saved shapes are read 
 derived, because exporters write wrong ones.
 """
 
+import contextlib
 import dataclasses
-from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+import math
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -14,14 +16,22 @@ from onnx import TensorProto
 
 from onnx_segops.passes.meaning import contents, shapes
 from onnx_segops.passes.meaning.inference import Inferred, infer
-from onnx_segops.passes.meaning.nodes import RESHAPES, attribute, kind, operands, optional, subgraphs
+from onnx_segops.passes.meaning.nodes import RESHAPES, attribute, branch, kind, operands, optional, subgraphs
+from onnx_segops.passes.meaning.places import Catalogue, Places
 from onnx_segops.passes.meaning.sizes import Size, unknown
 from onnx_segops.passes.meaning.tensor import LONGEST_CONTENT, Tensor
-from onnx_segops.schemas.types import INDEX, UNKNOWN
+from onnx_segops.schemas.types import INDEX, INT64_MAX, UNKNOWN
 
 _NEVER_SHARED = ("", "Bernoulli", "Dropout", "Fetch", "Multinomial")
 _PLACEHOLDERS = (None, "", "?", "*", "-1", "None", "unk", "dynamic")
 _TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
+# Several times what the longest idiom takes, and well within Python's limit on recursion.
+_REACH = 500
+_INFERRED = "segops.inferred"
+
+
+class TooFar(Exception):
+    """A match has looked at more nodes than any idiom has."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +49,12 @@ class Facts:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
         self._tensors: dict[ir.Value, Tensor] = {}
-        self._order = {node: position for position, node in enumerate(model.graph.all_nodes())}
+        self.places = Places(model)
         self._waiting = {graph: deque(graph) for graph in model.graphs()}
-        self._equals: dict[Hashable, list[ir.Value]] = defaultdict(list)
-        self._holders: dict[Size, list[Holder]] = defaultdict(list)
-        self._owners = {graph: node for node in self._order for graph in subgraphs(node)}
+        self._equals = Catalogue[ir.Node](self.places)
+        self._holders = Catalogue[Holder](self.places)
+        self._seniority: dict[Size, int] = {}
+        self._steps_left = math.inf
         self._input_symbols = {
             dim.value
             for value in model.graph.inputs
@@ -57,17 +68,27 @@ class Facts:
             self._record(value, self._source(value))
         elif node is not None and value not in self._tensors:
             # In order, so that the first of several equal tensors is the one that stands for them all.
-            waiting = (
-                self._waiting[node.graph] if node.graph is not None and self.covers(node) else deque([node])
-            )
+            is_waiting = self.places.covers(node) and node.graph is not None
+            waiting = self._waiting[node.graph] if is_waiting else deque([node])  # type: ignore[index]
             while value not in self._tensors:
                 if (earlier := waiting.popleft()).graph is not None or earlier is node:
                     self._evaluate(earlier)
         return self._tensors[value]
 
-    def covers(self, node: ir.Node) -> bool:
-        """Whether the node was in the model's graphs from the start, so that its place is known."""
-        return node in self._order
+    def add(self, nodes: Sequence[ir.Node], replaced: ir.Node) -> None:
+        """Takes in new nodes at once: on demand, a chain of replacements would be followed recursively."""
+        self.places.add(nodes, replaced)
+        for node in nodes:
+            self[node.outputs[0]]
+
+    @contextlib.contextmanager
+    def within_reach(self) -> Iterator[None]:
+        """Bounds the time and the depth of one match: ``made_by`` raises TooFar if it is called too often."""
+        self._steps_left = _REACH
+        try:
+            yield
+        finally:
+            self._steps_left = math.inf
 
     def same(self, value: ir.Value) -> ir.Value:
         """The first tensor that equals this one."""
@@ -79,6 +100,12 @@ class Facts:
 
     def made_by(self, value: ir.Value | None, *kinds: str) -> ir.Node | None:
         """The node that really computes the value, if it is of one of these kinds."""
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise TooFar
+        return self._maker(value, *kinds)
+
+    def _maker(self, value: ir.Value | None, *kinds: str) -> ir.Node | None:
         node = None if value is None else self.same(value).producer()
         return node if kind(node) in kinds else None
 
@@ -89,31 +116,19 @@ class Facts:
 
     def holder(self, size: Size, reader: ir.Node) -> Holder | None:
         """The first place that the node can read the size from."""
-        return next(
-            (found for found in self._holders.get(size, ()) if self.can_read(reader, found.value)), None
-        )
+        return self._holders.first(size, reader)
 
     def seniority(self, size: Size) -> int:
         """Orders sizes as they were met, so that a model is always rewritten to the same bytes."""
-        return list(self._holders).index(size) if size in self._holders else -1
-
-    def can_read(self, reader: ir.Node, value: ir.Value) -> bool:
-        """Whether the value is in scope at the node, and computed before it."""
-        producer = value.producer()
-        graph = value.graph if producer is None else producer.graph
-        scope: ir.Node | None = reader
-        while scope is not None and scope.graph is not graph:
-            scope = self._owners.get(scope.graph)  # type: ignore[arg-type]
-        if scope is None or graph is None:
-            return False
-        return producer is None or (self.covers(producer) and self._order[producer] < self._order[scope])
+        return self._seniority.get(size, -1)
 
     def _source(self, value: ir.Value) -> Tensor:
         """An initializer or an input. An initializer that is also an input can be overridden."""
         if value.const_value is not None and (not value.is_graph_input() or self._model.ir_version < 4):
-            return _constant(value, value.const_value)
+            is_sparse = value.const_value.dtype == UNKNOWN  # See conversion.py.
+            return Tensor(value, value) if is_sparse else _constant(value, value.const_value)
         element_type, shape = self._declared(value)
-        owner = self._owners.get(value.graph)  # type: ignore[arg-type]
+        owner = self.places.owner(value.graph)
         if owner is not None and kind(owner) == "Loop" and value.is_graph_input():
             position = list(attribute(owner, "body").inputs).index(value)
             if position == 0:  # Exporters declare it with rank 0 or 1.
@@ -141,13 +156,18 @@ class Facts:
         if kind(node) == "Constant" and (tensor := _constant_of(node)) is not None:
             self._record(first, _constant(first, tensor))
             return
-        key = self._key(node) if self.covers(node) else None
-        if (twin := self._find(key, node)) is not None and (original := twin.producer()) is not None:
+        if kind(node) == "If" and (condition := self[operands(node)[0]].ints):
+            for value in node.outputs:  # So that a chain of Ifs, each decided by the last, takes one pass.
+                taken = self[branch(node, value, bool(condition[0]))]
+                self._record(value, Tensor(value, value, taken.element_type, taken.shape, taken.content))
+            return
+        key = self._key(node) if self.places.covers(node) else None
+        if key is not None and (original := self._equals.first(key, node)) is not None:
             for value, equal in zip(node.outputs, original.outputs, strict=True):
                 self._tensors[value] = self[equal]
             return
         if key is not None:
-            self._equals[key].append(first)
+            self._equals.file(key, first, node)
         for value, (element_type, shape) in zip(node.outputs, self._infer(node, inputs), strict=True):
             described = _described(value, element_type, shape)
             self._record(value, self._refine(node, inputs, described) if value is first else described)
@@ -161,11 +181,12 @@ class Facts:
             types = [UNKNOWN if tensor is None else tensor.element_type for tensor in inputs[2:]]
             carried = [(own or given, shape) for (own, shape), given in zip(declared, types, strict=False)]
             return [*carried, *declared[len(carried) :]]
-        if kind(node) == "SequenceAt" and (split := self.made_by(node.inputs[0], "SplitToSequence")):
+        if kind(node) == "SequenceAt" and (split := self._maker(node.inputs[0], "SplitToSequence")):
             whole = self[operands(split)[0]]
             if whole.shape and self.splits_rows(split):
                 return [(whole.element_type, [1, *whole.shape[1:]])]
-        found = None if any(subgraphs(node)) else infer(node, inputs, self._model.opset_imports)
+        answers = self._model.meta.setdefault(_INFERRED, {})
+        found = None if _has_subgraphs(node) else infer(node, inputs, self._model.opset_imports, answers)
         # Some operators, such as those defined by a function, have no inference of their own.
         results = [
             old if new[0] == UNKNOWN else new for new, old in zip(found or declared, declared, strict=True)
@@ -190,7 +211,7 @@ class Facts:
             return output
         if (copied := contents.copied_input(node, inputs, output)) is not None:
             return copied
-        if kind(node) in contents.CASTS and (widening := self.made_by(node.inputs[0], *contents.CASTS)):
+        if kind(node) in contents.CASTS and (widening := self._maker(node.inputs[0], *contents.CASTS)):
             narrow = self[operands(widening)[0]]
             there = contents.is_lossless(narrow.element_type, present[0].element_type)
             if there and narrow.element_type == output.element_type:
@@ -205,13 +226,14 @@ class Facts:
             found = found if fill is None else [int(fill)] * len(output.content)
             if found is not None and len(found) == len(output.content):
                 output.content = tuple(
-                    b if a is None else a for a, b in zip(found, output.content, strict=True)
+                    old if new is None or contents.overflows(new, output.element_type) else new
+                    for new, old in zip(found, output.content, strict=True)
                 )
         return output
 
     def _key(self, node: ir.Node) -> Hashable:
         """Equal for nodes that compute the same, and None for those that may not."""
-        if kind(node) in _NEVER_SHARED or kind(node).startswith("Random") or any(subgraphs(node)):
+        if kind(node) in _NEVER_SHARED or kind(node).startswith("Random") or _has_subgraphs(node):
             return None
         if any(a.type in _TENSORS for a in node.attributes.values()) or not all(v.name for v in node.outputs):
             return None
@@ -228,9 +250,6 @@ class Facts:
         fill = tensor.fill if tensor.constant is None or tensor.size == 1 else None
         return tensor.element_type, tensor.shape, tensor.flat if fill is None else repr(fill)
 
-    def _find(self, key: Hashable, reader: ir.Node) -> ir.Value | None:
-        return next((value for value in self._equals.get(key, ()) if self.can_read(reader, value)), None)
-
     def _record(self, value: ir.Value, tensor: Tensor) -> None:
         self._tensors[value] = tensor
         if tensor.same is not value or not value.name:
@@ -239,7 +258,12 @@ class Facts:
         for is_axis, found in ((True, tensor.shape), (False, content)):
             for position, size in enumerate(found or ()):
                 if not isinstance(size, int):
-                    self._holders[size].append(Holder(value, position, is_axis))
+                    self._seniority.setdefault(size, len(self._seniority))
+                    self._holders.file(size, value, Holder(value, position, is_axis))
+
+
+def _has_subgraphs(node: ir.Node) -> bool:
+    return next(subgraphs(node), None) is not None
 
 
 def _unless_removed(preferred: ir.Value, value: ir.Value) -> ir.Value:
@@ -266,7 +290,12 @@ def _described(value: ir.Value, element_type: int, shape: Sequence[Size | None] 
     """Gives each unknown dimension, and each element of a small integer tensor, a symbol of its own."""
     tensor = Tensor(value, value, element_type)
     if shape is not None:
-        tensor.shape = tuple(unknown((value, k)) if dim is None else dim for k, dim in enumerate(shape))
+        tensor.shape = tuple(
+            unknown((value, k))
+            if dim is None or (isinstance(dim, int) and not 0 <= dim <= INT64_MAX)
+            else dim
+            for k, dim in enumerate(shape)
+        )
     size = tensor.size
     if element_type in (*INDEX, TensorProto.BOOL) and isinstance(size, int) and size <= LONGEST_CONTENT:
         tensor.content = tuple(unknown((value, k), signed=True) for k in range(size))

@@ -105,6 +105,8 @@ def weighted_lookup(facts: Facts, value: ir.Value) -> Lookup | None:
     product, whole = facts.made_by(value, "Mul"), facts[value]
     if product is None or not whole.shape or whole.element_type not in FLOAT:
         return lookup(facts, value)
+    # The weights get multiplied first, and a product of two readily leaves float16's range.
+    inner = lookup if whole.element_type == ir.DataType.FLOAT16 else weighted_lookup
     for rows, weight in either_order(product):
         while (spread := facts.made_by(weight, "Expand")) and facts[operands(spread)[0]].rank == whole.rank:
             weight = operands(spread)[0]
@@ -112,7 +114,7 @@ def weighted_lookup(facts: Facts, value: ir.Value) -> Lookup | None:
         if not shape or not own or len(shape) != whole.rank or own[1:] != whole.shape[1:]:
             continue
         fits = all(size in (1, wanted) for size, wanted in zip(shape[1:], own[1:], strict=True))
-        if fits and (shape[0] != 1 or own[0] == 1) and (found := weighted_lookup(facts, rows)):
+        if fits and (shape[0] != 1 or own[0] == 1) and (found := inner(facts, rows)):
             return Lookup(found.table, found.index, (*found.weights, facts.same(weight)))
     return None
 

@@ -1,6 +1,6 @@
 """Small helpers over onnx-ir's nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import onnx_ir as ir
@@ -55,6 +55,17 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
         yield from graph.outputs
         for inner in graph:
             yield from reads(inner)
+
+
+def readers(value: ir.Value, through: Collection[str]) -> Iterator[ir.Node]:
+    """The nodes that use the value, and those that use the results of the ones of the kinds ``through``."""
+    seen, stack = set[ir.Node](), [value]
+    while stack:
+        for node in stack.pop().consumers():
+            if node not in seen:
+                seen.add(node)
+                stack += node.outputs[:1] if kind(node) in through else ()
+                yield node
 
 
 def label(node: ir.Node) -> str:

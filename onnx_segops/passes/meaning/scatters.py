@@ -48,6 +48,8 @@ def reduction_of(node: ir.Node) -> str:
 def why_not_rows(facts: Facts, node: ir.Node) -> str | None:
     """Why a standard scatter cannot be shown to move whole rows."""
     base, index, data = (facts[value].shape for value in operands(node))
+    if (given := attribute(node, "reduction", "none")) not in ("none", "add", "mul", "max", "min"):
+        return f"ONNX defines no reduction '{given}'"
     if not base or index is None or data is None:
         return "the rank of an input is not known; declare the shapes of the model's inputs"
     if node.op_type == "ScatterND":

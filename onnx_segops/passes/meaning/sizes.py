@@ -1,19 +1,26 @@
-"""Symbolic integers: polynomials in unknown sizes. Two that compare equal are equal on every run."""
+"""Symbolic integers: polynomials in unknown sizes. Two that compare equal are equal on every run.
+
+An expression that grows too long becomes a new unknown, so that no chain of nodes makes arithmetic slow.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+_LONGEST = 64
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """An unknown integer, which is at least 0 unless ``signed``."""
+    """An unknown integer, which is at least 0 unless ``signed``. ``length`` is that of its definition."""
 
     key: Hashable
     signed: bool = False
+    length: int = field(default=1, compare=False)
 
 
 _Monomial = frozenset[tuple[Symbol, int]]
@@ -26,10 +33,17 @@ class Polynomial:
 
     terms: frozenset[tuple[_Monomial, int]]
 
+    @functools.cached_property
+    def length(self) -> int:
+        symbols = sum(symbol.length * power for monomial, _ in self.terms for symbol, power in monomial)
+        return symbols + sum(k.bit_length() // 8 for _, k in self.terms)
+
     def __add__(self, other: Size) -> Size:
         return _collect([*self.terms, *terms(other)])
 
     def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
         return _collect((_times(a, b), j * k) for a, j in self.terms for b, k in terms(other))
 
     def __sub__(self, other: Size) -> Size:
@@ -47,7 +61,17 @@ Sizes = tuple[Size, ...]
 
 
 def unknown(key: Hashable, signed: bool = False) -> Polynomial:
-    return Polynomial(frozenset({(frozenset({(Symbol(key, signed), 1)}), 1)}))
+    return _of(Symbol(key, signed))
+
+
+def _defined(key: Hashable, parts: Iterable[Size]) -> Polynomial:
+    """An unknown of at least 0 that ``key`` defines in terms of ``parts``."""
+    length = 1 + sum(part.length for part in parts if isinstance(part, Polynomial))
+    return unknown(object()) if length > _LONGEST else _of(Symbol(key, length=length))
+
+
+def _of(symbol: Symbol) -> Polynomial:
+    return Polynomial(frozenset({(frozenset({(symbol, 1)}), 1)}))
 
 
 def terms(size: Size) -> Iterable[tuple[_Monomial, int]]:
@@ -78,13 +102,13 @@ def smaller(a: Size, b: Size) -> Size:
     """The minimum of two sizes that are at least 0."""
     if never_negative(b - a):
         return a
-    return b if never_negative(a - b) else unknown(("min", frozenset({a, b})))
+    return b if never_negative(a - b) else _defined(("min", frozenset({a, b})), (a, b))
 
 
 def at_least_zero(size: Size) -> Size:
     if never_negative(size):
         return size
-    return 0 if never_negative(size * -1) else unknown(("clipped", size))
+    return 0 if never_negative(size * -1) else _defined(("clipped", size), [size])
 
 
 def broadcast(*shapes: Sizes) -> Sizes:
@@ -98,7 +122,8 @@ def _stretched(dims: set[Size]) -> Size:
     if fixed or len(dims) < 2:
         return next(iter(fixed or dims), 1)
     # Either unknown may be 1, so the result is neither. Its key is the set of all that went into it.
-    return unknown(frozenset(part for dim in dims for part in broadcast_parts(dim)))
+    parts = frozenset(part for dim in dims for part in broadcast_parts(dim))
+    return _defined(parts, parts)
 
 
 def is_broadcast_of(size: Size, part: Size) -> bool:
@@ -112,6 +137,8 @@ def broadcast_parts(size: Size) -> frozenset[Size]:
 
 
 def _times(a: _Monomial, b: _Monomial) -> _Monomial:
+    if not a or not b:
+        return a or b
     powers = Counter(dict(a))
     powers.update(dict(b))
     return frozenset(item for item in powers.items() if item[1])
@@ -122,4 +149,7 @@ def _collect(items: Iterable[tuple[_Monomial, int]]) -> Size:
     for monomial, k in items:
         sums[monomial] += k
     kept = frozenset(item for item in sums.items() if item[1])
-    return Polynomial(kept) if any(monomial for monomial, _ in kept) else sums[_ONE]
+    if not any(monomial for monomial, _ in kept):
+        return sums[_ONE]
+    size = Polynomial(kept)
+    return size if size.length <= _LONGEST else unknown(object(), signed=not never_negative(size))

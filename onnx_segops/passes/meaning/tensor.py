@@ -39,7 +39,7 @@ class Tensor:
     def rows(self) -> Size | None:
         return self.shape[0] if self.shape else None
 
-    @property
+    @functools.cached_property
     def size(self) -> Size | None:
         return None if self.shape is None else product(self.shape)
 
@@ -64,7 +64,10 @@ class Tensor:
             return tensor.numpy()
         if not tensor.base_dir or tensor.nbytes > _LARGEST_READ_FROM_DISK:
             return None
-        copy = tensor.numpy().copy()
+        try:
+            copy = tensor.numpy().copy()
+        except ValueError:  # onnx-ir refuses files that are links, as in download caches.
+            return None
         tensor.release()
         return copy
 
