@@ -1,61 +1,93 @@
 """Writes a model that was made from another one, with its external data."""
 
+import contextlib
+import os
+import secrets
 import shutil
 from pathlib import Path
 
 import onnx
 
-from onnx_segops.cli.files import whole_file
+from onnx_segops.cli.files import check_output, whole_file
 from onnx_segops.errors import InvalidInputError, InvalidModelError
-from onnx_segops.schemas.files import external_files, read_model
-from onnx_segops.schemas.graphs import model_tensors
+from onnx_segops.passes.conversion import copy_of
+from onnx_segops.schemas.files import extent_of, external_files, external_tensors, read_model
 
 _ALIGNMENT = 1 << 16  # So that onnxruntime can still map the weights, on Windows too.
 
 
+def files_of(source: Path) -> list[Path]:
+    """The model's file, and those of its external data."""
+    return [source, *(source.parent / location for location in external_files(read_model(source)))]
+
+
 def check_target(source: Path, target: Path, *also_read: Path) -> None:
-    """Refuses a target that would overwrite something that is read."""
-    weights = [source.parent / location for location in external_files(read_model(source))]
-    for written in (target, _data_file(target)) if weights else (target,):
-        if written.exists() and any(map(written.samefile, (source, *weights, *also_read))):
-            raise InvalidInputError(f"the output '{written}' is also an input: choose another name")
+    """Refuses a target that cannot be written, or that would overwrite something that is read."""
+    own = files_of(source)
+    check_output(target, [*own, *also_read])
+    if len(own) > 1:
+        check_output(_data_file(target), [*own, *also_read])
 
 
 def write_model(model: onnx.ModelProto, source: Path, target: Path) -> None:
-    """External data is streamed into a file of the target's own, so that it outlives the source's."""
-    locations = sorted(external_files(model))
-    with whole_file(target) as partial:
-        if not locations:
+    """External data is streamed into a file of the target's own, so that it outlives the source's.
+
+    Two files cannot be replaced in one step. So where the data file exists, the target first moves to a
+    spare one: however the process ends, the target is the old model or the new one, with its own data.
+    """
+    if not external_files(model):
+        with whole_file(target) as partial:
             partial.write_bytes(model.SerializeToString())
-            return
-        with whole_file(_data_file(target)) as data, open(data, "wb") as joined:
-            spans = {}
-            for location in locations:
-                if Path(location).is_absolute() or ".." in Path(location).parts:
-                    raise InvalidModelError(f"'{source}' keeps weights in '{location}', outside its folder")
-                start = joined.seek(-joined.tell() % _ALIGNMENT, 1)
-                with open(source.parent / location, "rb") as part:
-                    shutil.copyfileobj(part, joined, 1 << 22)
-                spans[location] = (start, joined.tell())
-            for tensor in model_tensors(model):
-                if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                    _relocate(tensor, spans, _data_file(target).name)
-            partial.write_bytes(model.SerializeToString())
+        return
+    data = _data_file(target)
+    spare = data.with_suffix(f".{secrets.token_hex(4)}.data")
+    created = []
+    try:
+        if os.path.lexists(data):
+            created.append(spare)
+            _write_pair(model, source, target, spare)
+            data.unlink()
+        created.append(data)
+        _write_pair(model, source, target, data)
+    finally:
+        for path in created:
+            if not _uses(target, path):
+                path.unlink(missing_ok=True)
 
 
 def _data_file(target: Path) -> Path:
-    return target.with_name(f"{target.name}.data")
-
-
-def _relocate(tensor: onnx.TensorProto, spans: dict[str, tuple[int, int]], location: str) -> None:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    start, end = spans[entries["location"]]
-    offset = start + int(entries.get("offset", 0))
-    length = int(entries.get("length", end - offset))
-    if not start <= offset <= offset + length <= end:
-        raise InvalidModelError(
-            f"'{entries['location']}' is truncated: it does not hold all of '{tensor.name}'"
+    real = Path(os.path.realpath(target))
+    if not real.parent.samefile(target.parent):
+        raise InvalidInputError(
+            f"'{target}' links to another folder, and external data can lie in only one: name '{real}'"
         )
-    tensor.ClearField("external_data")
-    for key, value in (("location", location), ("offset", offset), ("length", length)):
-        tensor.external_data.add(key=key, value=str(value))
+    if not real.name.isprintable():
+        raise InvalidInputError(f"{real.name!r} is not plain text, as the name of external data must be")
+    return target.with_name(f"{real.name}.data")
+
+
+def _uses(target: Path, data: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError, InvalidModelError):
+        return data.name in external_files(read_model(target.read_bytes()))
+    return False
+
+
+def _write_pair(model: onnx.ModelProto, source: Path, target: Path, data: Path) -> None:
+    """The data file is in place before the model that names it."""
+    model, spans = copy_of(model), {}
+    with whole_file(data) as partial, open(partial, "wb") as joined:
+        for location in sorted(external_files(model)):
+            start = joined.seek(-joined.tell() % _ALIGNMENT, 1)
+            with open(source.parent / location, "rb") as part:
+                shutil.copyfileobj(part, joined, 1 << 22)
+            spans[location] = (start, joined.tell())
+        joined.truncate()  # An empty last file still has its offset inside.
+    for tensor in external_tensors(model):
+        location, offset, length = extent_of(tensor)
+        start, end = spans[location]
+        length = end - start - offset if length is None else length
+        tensor.ClearField("external_data")
+        for key, value in (("location", data.name), ("offset", start + offset), ("length", length)):
+            tensor.external_data.add(key=key, value=str(value))
+    with whole_file(target) as partial:
+        partial.write_bytes(model.SerializeToString())

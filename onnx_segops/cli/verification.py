@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from onnx_segops.benchmarks.harness import Bench
 from onnx_segops.benchmarks.timing import format_seconds, median_times
-from onnx_segops.cli.files import read_feeds
+from onnx_segops.cli.arrays import read_feeds
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.runtime.session import InferenceSession
@@ -26,7 +26,7 @@ def verify(source: Path, model: onnx.ModelProto, files: Sequence[Path], toleranc
     before, after = (InferenceSession(m, _options(source), backend="cpu") for m in (source, model))
     names = [arg.name for arg in before.get_outputs()]
     for file in files:
-        feeds = read_feeds([str(file)], [*before.get_inputs(), *before.get_overridable_initializers()])
+        feeds = read_feeds([("", file)], before)
         expected = _results(before, feeds, f"the original model fails on '{file}'")
         found = _results(after, feeds, f"the optimized model fails on '{file}'")
         labels = [f"output '{name}'" for name in names] + [f"fetch column {k}" for k in range(len(found))]
@@ -36,8 +36,9 @@ def verify(source: Path, model: onnx.ModelProto, files: Sequence[Path], toleranc
         calls = {name: functools.partial(s.run, None, feeds) for name, s in (("old", before), ("new", after))}
         times = median_times(calls, seconds=0.5, least_rounds=3)
         click.echo(
-            f"Verified on {file}: the results match. On one thread, {format_seconds(times['old'])} before "
-            f"and {format_seconds(times['new'])} after ({times['old'] / times['new']:.1f}×)."
+            f"Verified on {click.format_filename(file)}: the results match. On one thread, "
+            f"{format_seconds(times['old'])} before and {format_seconds(times['new'])} after "
+            f"({times['old'] / times['new']:.1f}×)."
         )
 
 

@@ -6,9 +6,9 @@ import click
 from onnx_segops.cli.files import EXISTING_FILE
 from onnx_segops.cli.findings import print_findings
 from onnx_segops.passes.optimize import diagnose
+from onnx_segops.passes.validation import validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.checker import check_model
-from onnx_segops.schemas.files import read_model
 from onnx_segops.schemas.graphs import model_nodes
 
 
@@ -16,8 +16,9 @@ from onnx_segops.schemas.graphs import model_nodes
 @click.argument("model", type=EXISTING_FILE)
 def command(model: Path) -> None:
     """Validate MODEL, and show what optimize would do and any signs of a faulty export."""
-    check_model(model)
-    counts = Counter(node.op_type for node in model_nodes(read_model(model)) if node.domain == DOMAIN)
+    with validated(model) as proto:
+        check_model(model)
+    counts = Counter(node.op_type for node in model_nodes(proto) if node.domain == DOMAIN)
     listed = ", ".join(f"{count} {op}" for op, count in sorted(counts.items())) or "none"
-    click.echo(f"{model} is valid. {DOMAIN} nodes: {listed}.")
+    click.echo(f"{click.format_filename(model)} is valid. {DOMAIN} nodes: {listed}.")
     print_findings(diagnose(model), done=False)

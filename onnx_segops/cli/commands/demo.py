@@ -7,8 +7,9 @@ import onnx
 
 from onnx_segops.benchmarks.harness import Bench
 from onnx_segops.benchmarks.timing import format_seconds, median_times
+from onnx_segops.cli.arrays import write_arrays
 from onnx_segops.cli.display import print_table, with_progress
-from onnx_segops.cli.files import whole_file, write_arrays
+from onnx_segops.cli.files import whole_file
 from onnx_segops.errors import BackendUnavailableError
 from onnx_segops.models import EXAMPLES
 from onnx_segops.runtime.backends import BACKENDS, why_unavailable

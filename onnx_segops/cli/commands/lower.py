@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, report_written
 from onnx_segops.cli.model_files import check_target, write_model
 from onnx_segops.passes.lower import lower
 
@@ -14,4 +14,4 @@ def command(source: Path, target: Path) -> None:
     """Replace every ai.segops node in SOURCE by standard ONNX operators, and write TARGET."""
     check_target(source, target)
     write_model(lower(source), source, target)
-    click.echo(f"Wrote {target}.")
+    report_written(target)

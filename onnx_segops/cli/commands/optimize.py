@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, report_written
 from onnx_segops.cli.findings import print_findings
 from onnx_segops.cli.model_files import check_target, write_model
 from onnx_segops.cli.verification import verify
@@ -46,4 +46,4 @@ def command(
     if inputs:
         verify(source, model, inputs, tolerance)
     write_model(model, source, target)
-    click.echo(f"Wrote {target}.")
+    report_written(target)

@@ -5,13 +5,15 @@ import click
 import numpy as np
 import onnxruntime as ort
 
-from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, read_feeds, write_arrays
+from onnx_segops.cli.arrays import parse_feed, read_feeds, write_arrays
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_output
+from onnx_segops.cli.model_files import files_of
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.passes.tap import tap
+from onnx_segops.passes.validation import validated
 from onnx_segops.runtime.backends import BACKENDS
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.runtime.session import InferenceSession
-from onnx_segops.schemas.files import external_files, read_model
 
 
 @click.command("run")
@@ -27,17 +29,15 @@ def command(
 
     Each of INPUTS is FILE.npz, NAME=FILE.npy, or a FILE.npy that is named after its input.
     """
-    proto = read_model(model)
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry(EXTERNAL_DATA_ENTRY, str(model.absolute().parent))
-    session = InferenceSession(tap(proto, tapped) if tapped else proto, options, backend=backend)
-    feeds = read_feeds(inputs, [*session.get_inputs(), *session.get_overridable_initializers()])
-    if output is not None and output.exists():
-        given = [Path(path) for argument in inputs for path in (argument, argument.partition("=")[2])]
-        read = [model, *(model.parent / name for name in external_files(proto)), *given]
-        if any(path.exists() and output.samefile(path) for path in read):
-            raise InvalidInputError(f"the output '{output}' is also an input: choose another name")
+    with validated(model) as proto:
+        session = InferenceSession(tap(proto, tapped) if tapped else proto, options, backend=backend)
+    files = [parse_feed(argument) for argument in inputs]
+    feeds = read_feeds(files, session)
+    if output is not None:
+        check_output(output, [*files_of(model), *(path for _, path in files)])
 
     results = dict(zip((arg.name for arg in session.get_outputs()), session.run(None, feeds), strict=True))
     slots = session.fetch(feeds)
