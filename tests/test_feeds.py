@@ -66,8 +66,13 @@ class Tensor:
     """As a strided tensor of torch appears."""
 
     def __init__(self, array):
-        view = array.repeat(2, -1)[..., ::2]
-        self.__dlpack__, self.__dlpack_device__ = view.__dlpack__, view.__dlpack_device__
+        self._view = array.repeat(2, -1)[..., ::2]
+
+    def __dlpack__(self, **options):
+        return self._view.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._view.__dlpack_device__()
 
 
 FORMS = [

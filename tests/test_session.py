@@ -144,12 +144,16 @@ def test_the_output_limit(backend):
 def test_models_that_are_refused_at_load(backend):
     newer = parse("g (int64[N] n) => (int64[?] y) { y = ai.segops.SegmentIds(n) }")
     newer.opset_import[1].version = 2
+    calls = "g (float[N] x) => (float[N] y) { y = local.f(x) }"
     for model, message in [
         (newer, "version 2.*upgrade"),
         (parse("g (int64[N] n) => (int64[?] y) { y = ai.segops.SegmentIds <encodng = 1> (n) }"), "encodng"),
         (parse("g (float[N] x) => (uint8[N] y) { y = ai.segops.Fetch(x) }"), "declared as uint8"),
         (PACK.SerializeToString()[:-9], "not an ONNX model, or is truncated"),
         (b"", "not an ONNX model"),
+        (PACK.SerializeToString().replace(b"packed", b"pack\xffd"), "not UTF-8"),
+        (parse(f"{calls} {FUNCTION} f (a) => (b) {{ b = local.f(a) }}"), "local.f calls itself"),
+        (parse(f"{calls} {FUNCTION} f (a) => (b) {{ c = ai.segops.Fetch(a) }}"), "cannot inline"),
     ]:
         with pytest.raises(segops.InvalidInputError, match=message):
             session(model, backend)

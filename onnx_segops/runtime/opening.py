@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
+from onnx_segops.errors import InvalidModelError
 from onnx_segops.runtime import lifetime, python_backend
 from onnx_segops.runtime.backends import Placement, Providers
 from onnx_segops.runtime.cuda import holds_our_provider
@@ -67,7 +68,7 @@ def opening(
     """Gives the model and the providers to load. The options are ready for that until the block ends."""
     options = arguments.options
     output_limit(options)
-    with lifetime.creation_lock, contextlib.ExitStack() as stack:
+    with _failures_translated(), lifetime.creation_lock, contextlib.ExitStack() as stack:
         prepared = prepare(arguments.source, placement.backend, options, run_only)
         providers = placement.apply(options)
         if placement.backend == "python":
@@ -80,7 +81,15 @@ def opening(
         if holds_our_provider(options):  # Overriding it is what reused options need.
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "Specified 'providers'")
-        try:
-            yield prepared, providers
-        except Exception as error:
-            raise translate(error) from None
+        yield prepared, providers
+
+
+@contextlib.contextmanager
+def _failures_translated() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:  # Of a name, or of onnxruntime's message about one.
+        text = error.object.decode(errors="replace")
+        raise InvalidModelError(f"the model is damaged: it holds text that is not UTF-8 ({text})") from None
+    except Exception as error:
+        raise translate(error) from None

@@ -84,11 +84,11 @@ class InferenceSession(ort.InferenceSession):
             keywords = arguments.others | {"enable_fallback": 0}
             super().__init__(prepared.source, arguments.options, providers, **keywords)
             lifetime.keep_when_forked(self._sess)
-        placement.confirm(self.get_providers())
+            placement.confirm(self.get_providers())
+            self._describe(prepared)
         self._arguments, self._backend, self._prepared = arguments, placement.backend, prepared
         self._run_only = run_only
         self._whole_session: InferenceSession | None = None
-        self._describe(prepared)
 
     def _describe(self, prepared: Prepared) -> None:
         parts = prepared.views.parts

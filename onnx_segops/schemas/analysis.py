@@ -70,7 +70,7 @@ def analyse(model: onnx.ModelProto) -> list[CheckedNode]:
         return []
     try:
         typed = onnx.shape_inference.infer_shapes(_skeleton(model))
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, UnicodeDecodeError):
         # onnxruntime accepts graphs that onnx does not. The kernels check whatever is unknown here.
         typed = _skeleton(model)
     nodes = list(_check_graph(model.graph, typed.graph, ChainMap(), in_subgraph=False))
