@@ -5,9 +5,10 @@ file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu)
 if(cuda_build STREQUAL "emulated")
   set(emulator ${PROJECT_SOURCE_DIR}/tests/emulator)
   list(FILTER device_sources EXCLUDE REGEX "primitives\\.cu$")
+  list(FILTER host_sources EXCLUDE REGEX "driver\\.cc$")
   set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)
   add_library(segops_cuda OBJECT ${host_sources} ${device_sources}
-    ${emulator}/memory.cc ${emulator}/primitives.cc ${emulator}/threads.cc)
+    ${emulator}/driver.cc ${emulator}/memory.cc ${emulator}/primitives.cc ${emulator}/threads.cc)
   target_include_directories(segops_cuda PRIVATE . ${emulator}/include)
   target_compile_definitions(segops_cuda PRIVATE SEGOPS_EMULATED)
   target_compile_options(segops_cuda PRIVATE -fno-strict-aliasing)  # As with nvcc, packs may alias.

@@ -6,10 +6,13 @@
 #include <stdexcept>
 #include <string>
 
+#include "kernels/driver.h"
+
 namespace segops::cuda {
 namespace {
 
 Device open_device(int number) {
+  const DeviceScope scope(number);
   Device device{number, 0, 0, nullptr};
   cudaDeviceProp properties;
   check(cudaGetDeviceProperties(&properties, number));
@@ -51,14 +54,9 @@ void* Device::allocate(size_t bytes, cudaStream_t stream) const {
   return block;
 }
 
-DeviceScope::DeviceScope(int number) : number_(number) {
-  check(cudaGetDevice(&previous_));
-  if (previous_ != number_) check(cudaSetDevice(number_));
-}
+DeviceScope::DeviceScope(int number) : previous_(current_context()) { check(cudaSetDevice(number)); }
 
-DeviceScope::~DeviceScope() {
-  if (previous_ != number_) cudaSetDevice(previous_);
-}
+DeviceScope::~DeviceScope() { set_current_context(previous_); }
 
 Context::~Context() {
   for (void* block : blocks_) cudaFreeAsync(block, stream);
@@ -71,8 +69,14 @@ void* Context::allocate(int64_t count, int64_t size) {
   return blocks_.emplace_back(device.allocate(count * size, stream));
 }
 
-void Context::copy(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) const {
-  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, kind, stream));
+// An output may be bound onto its input, and CUDA forbids a copy that overlaps.
+void Context::copy(void* to, const void* from, int64_t bytes) const {
+  if (bytes > 0 && to != from) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream));
+}
+
+void Context::copy_and_wait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) const {
+  check(cudaMemcpyAsync(to, from, bytes, kind, stream));
+  check(cudaStreamSynchronize(stream));
 }
 
 void Context::clear(void* to, int64_t bytes, int byte) const {

@@ -26,7 +26,8 @@ struct Device {
   void* allocate(size_t bytes, cudaStream_t stream) const;
 };
 
-// Makes a device current on this thread, for a while.
+// Makes a device current on this thread, for a while. It then restores the thread's context, and not its
+// device: a thread that has none reports device 0, and selecting that would take memory on that card.
 class DeviceScope {
  public:
   explicit DeviceScope(int number);
@@ -34,7 +35,7 @@ class DeviceScope {
   ~DeviceScope();
 
  private:
-  int number_, previous_ = 0;
+  void* previous_;
 };
 
 class Context {
@@ -50,15 +51,17 @@ class Context {
     return static_cast<T*>(allocate(count, sizeof(T)));
   }
 
-  void copy(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind = cudaMemcpyDeviceToDevice) const;
+  // Within the device.
+  void copy(void* to, const void* from, int64_t bytes) const;
+  // From or to the host, whose memory CUDA may use until the stream has been waited for.
+  void copy_and_wait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) const;
   void clear(void* to, int64_t bytes, int byte = 0) const;
 
   // Waits for the stream.
   template <class T>
   T download(const T* from) const {
     T value;
-    copy(&value, from, sizeof(T), cudaMemcpyDeviceToHost);
-    check(cudaStreamSynchronize(stream));
+    copy_and_wait(&value, from, sizeof(T), cudaMemcpyDeviceToHost);
     return value;
   }
 

@@ -119,14 +119,29 @@ SEGOPS_KERNEL reduce_kernel(Division division, Job<T, Reducer> job, bool of_piec
   });
 }
 
-const int64_t* upload_weight_map(Context& context, const ReducePlan& plan) {
+// Adds one axis's share of `weight_of_column` to each column.
+struct AddWeightAxis {
+  int64_t* map;
+  int64_t size, column_stride, weight_stride;
+
+  SEGOPS_DEVICE void operator()(int64_t column) const {
+    map[column] += column / column_stride % size * weight_stride;
+  }
+};
+
+// Made on the device, since an upload would have to wait for the stream.
+const int64_t* make_weight_map(Context& context, const ReducePlan& plan) {
   if (!plan.weights.tensor || plan.weights.stride == 1) return nullptr;
-  std::vector<int64_t> map(plan.data.width());
-  for (size_t column = 0; column < map.size(); ++column) map[column] = weight_of_column(plan, column);
-  int64_t* uploaded = context.scratch<int64_t>(map.size());
-  // A copy from pageable memory has read its source by the time it returns.
-  context.copy(uploaded, map.data(), map.size() * sizeof(int64_t), cudaMemcpyHostToDevice);
-  return uploaded;
+  const Tensor &data = plan.data, &weights = *plan.weights.tensor;
+  int64_t* map = context.scratch<int64_t>(data.width());
+  context.clear(map, data.width() * sizeof(int64_t));
+  for (size_t axis = 1; axis < weights.rank(); ++axis) {
+    if (weights.shape[axis] == 1) continue;
+    for_each(
+        context, data.width(),
+        AddWeightAxis{map, data.shape[axis], data.elements_from(axis + 1), weights.elements_from(axis + 1)});
+  }
+  return map;
 }
 
 template <class T, class Reducer>
@@ -144,7 +159,7 @@ void reduce_as(Context& context, const ReducePlan& plan, const Selection& select
                             selection.source,
                             selection.padding_row,
                             plan.weights.stride,
-                            upload_weight_map(context, plan),
+                            make_weight_map(context, plan),
                             plan.reduction,
                             plan.include_initial,
                             context.scratch<Wide<T>>(division.pieces() * width),

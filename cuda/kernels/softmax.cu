@@ -112,10 +112,31 @@ SEGOPS_KERNEL softmax_kernel(Division division, Job<T> job, Stage stage) {
   });
 }
 
+struct NextStart {
+  Runs runs;
+  int64_t begin;
+
+  SEGOPS_DEVICE Move<int64_t> operator()(int64_t i) const {
+    return {runs.offsets[count_below(runs.offsets, runs.count, begin + i)], i};
+  }
+};
+
+// An empty segment costs a thread per column, and has no output to show for it. So where segments outnumber
+// rows, this gives a run per row instead: the segment that starts there, or an empty one.
+Runs at_most_one_run_per_row(Context& context, const Selection& selection) {
+  const Runs runs = selection.groups.runs;
+  const int64_t rows = selection.end - selection.begin;
+  if (runs.count <= rows) return runs;
+  int64_t* offsets = context.scratch<int64_t>(rows + 1);
+  move_each(context, offsets, rows + 1, NextStart{runs, selection.begin});
+  return {offsets, rows};
+}
+
 template <class T>
 void softmax_as(Context& context, const Tensor& data, const Selection& selection, T* output) {
   const int64_t width = data.width();
-  const Division division(selection.groups.runs, selection.begin, selection.end, width, kFullPack<T>);
+  const Runs runs = at_most_one_run_per_row(context, selection);
+  const Division division(runs, selection.begin, selection.end, width, kFullPack<T>);
   const Division deep = division.for_pieces();
   const Job<T> job{data.as<T>(), output, width, selection.groups.members,
                    context.scratch<typename Job<T>::Statistics>(division.pieces() * width)};

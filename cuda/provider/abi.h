@@ -8,7 +8,8 @@ namespace segops::abi {
 // clang-format off
 #define SEGOPS_PROVIDER_OPAQUE_TYPES(X) \
   X(EpApi) X(EpDevice) X(EpGraphSupportInfo) X(Graph) X(HardwareDevice) X(KernelDef) \
-  X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) X(RunOptions) X(SyncStream)
+  X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) X(RunOptions) X(SyncStream) \
+  X(TensorTypeAndShapeInfo) X(TypeInfo) X(ValueInfo)
 // clang-format on
 
 #define SEGOPS_DECLARE(name) struct name;
@@ -19,7 +20,7 @@ struct GraphNode;  // OrtNode
 
 enum class DeviceType : int { kCpu = 0, kGpu = 1 };
 enum class HardwareType : int { kGpu = 1 };
-enum class DeviceMemoryType : int { kDefault = 0 };
+enum class DeviceMemoryType : int { kDefault = 0, kHostAccessible = 5 };
 
 // In these structs, the entries that we leave null are plain pointers.
 
@@ -72,8 +73,13 @@ struct EpFactory {
 
 // More of OrtApi.
 #define SEGOPS_DEVICE_API_FUNCTIONS(X)                                                                       \
+  X(55, CastTypeInfoToTensorInfo, Status*, const TypeInfo*, const TensorTypeAndShapeInfo**)                  \
+  X(60, GetTensorElementType, Status*, const TensorTypeAndShapeInfo*, ElementType*)                          \
+  X(71, MemoryInfoGetName, Status*, const MemoryInfo*, const char**)                                         \
   X(72, MemoryInfoGetId, Status*, const MemoryInfo*, int*)                                                   \
   X(193, KernelContext_GetGPUComputeStream, Status*, const KernelContext*, void**)                           \
+  X(278, KernelInfoGetAllocator, Status*, const KernelInfo*, MemoryType, Allocator**)                        \
+  X(290, GetValueInfoTypeInfo, Status*, const ValueInfo*, const TypeInfo**)                                  \
   X(295, CreateKeyValuePairs, void, KeyValuePairs**)                                                         \
   X(296, AddKeyValuePair, void, KeyValuePairs*, const char*, const char*)                                    \
   X(317, GetEpApi, const EpApi*, void)                                                                       \
@@ -81,7 +87,9 @@ struct EpFactory {
     AllocatorType, MemoryInfo**)                                                                             \
   X(344, Graph_GetNumNodes, Status*, const Graph*, size_t*)                                                  \
   X(345, Graph_GetNodes, Status*, const Graph*, const GraphNode**, size_t)                                   \
-  X(351, Node_GetDomain, Status*, const GraphNode*, const char**)
+  X(351, Node_GetDomain, Status*, const GraphNode*, const char**)                                            \
+  X(353, Node_GetNumInputs, Status*, const GraphNode*, size_t*)                                              \
+  X(354, Node_GetInputs, Status*, const GraphNode*, const ValueInfo**, size_t)
 
 // Of OrtEpApi.
 #define SEGOPS_PROVIDER_API_FUNCTIONS(X)                                                                    \
@@ -91,6 +99,7 @@ struct EpFactory {
   X(5, EpDevice_AddAllocatorInfo, Status*, EpDevice*, const MemoryInfo*)                                    \
   X(7, Value_GetMemoryDevice, const MemoryDevice*, const Value*)                                            \
   X(9, MemoryDevice_GetDeviceType, DeviceType, const MemoryDevice*)                                         \
+  X(10, MemoryDevice_GetMemoryType, DeviceMemoryType, const MemoryDevice*)                                  \
   X(11, MemoryDevice_GetVendorId, uint32_t, const MemoryDevice*)                                            \
   X(12, MemoryDevice_GetDeviceId, uint32_t, const MemoryDevice*)                                            \
   X(16, CreateHardwareDevice, Status*, HardwareType, uint32_t, uint32_t, const char*, const KeyValuePairs*, \

@@ -1,45 +1,61 @@
 // The GPU kernels as custom operators: under our own provider, and under onnxruntime-gpu's.
+#include <cstring>
 #include <stdexcept>
 
 #include "kernels/context.h"
 #include "ort/custom_ops.h"
 #include "ort/domain.h"
+#include "provider/gpu_call.h"
 #include "provider/provider_api.h"
 
 namespace segops::ort {
 namespace {
 
-// onnxruntime-gpu's stream, or under our own provider, the default stream.
-cudaStream_t stream_of(const KernelContext* context) {
-  void* opaque = nullptr;
-  check(provider_api().KernelContext_GetGPUComputeStream(context, &opaque));
-  const auto stream = static_cast<cudaStream_t>(opaque);
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  if (stream) cuda::check(cudaStreamIsCapturing(stream, &capture));
-  if (capture != cudaStreamCaptureStatusNone) {
-    throw std::runtime_error(
-        "cannot be captured in a CUDA graph: it reads its checks and sizes back to the host");
-  }
-  return stream;
-}
-
 class CudaDevice {
  public:
-  explicit CudaDevice(const KernelInfo*) {}
+  // The allocator of the node's outputs tells the device.
+  explicit CudaDevice(const KernelInfo* info) {
+    Allocator* allocator = nullptr;
+    check(provider_api().KernelInfoGetAllocator(info, MemoryType::kDefault, &allocator));
+    const Owned<Allocator> owner(allocator, api.ReleaseAllocator);
+    int number = 0;
+    const char* name = nullptr;
+    check(provider_api().MemoryInfoGetId(allocator->Info(allocator), &number));
+    check(provider_api().MemoryInfoGetName(allocator->Info(allocator), &name));
+    device_ = &cuda::Device::get(number);
+    has_our_allocator_ = std::strcmp(name, kMemoryName) == 0;
+  }
 
   template <class Op>
   void run(const Op& op, const Node& node, KernelContext* kernel_context) const {
-    static_assert(!Op::kInputs[0].optional && !Op::kInputs[0].on_host, "the first input tells the device");
-    const Value* first = nullptr;
-    check(api.KernelContext_GetInput(kernel_context, 0, &first));
-    const int number = first ? gpu_of(first) : -1;
-    if (number < 0) throw std::runtime_error("its first input is not on an NVIDIA GPU");
-    const cuda::DeviceScope scope(number);
-    const cuda::Device& device = cuda::Device::get(number);
-    NodeCall call(node, kernel_context, {device.memory, "this GPU's memory"});
-    cuda::Context context(call, device, stream_of(kernel_context));
-    cuda::run(op, context);
+    const cuda::DeviceScope scope(device_->number);
+    GpuCall call(node, kernel_context, *device_, stream_of(kernel_context));
+    cuda::run(op, call.context);
   }
+
+ private:
+  // onnxruntime-gpu's stream, or under our own provider, the default stream.
+  cudaStream_t stream_of(const KernelContext* context) const {
+    void* opaque = nullptr;
+    check(provider_api().KernelContext_GetGPUComputeStream(context, &opaque));
+    const auto stream = static_cast<cudaStream_t>(opaque);
+    if (!stream) return stream;
+    // Our provider allocates, frees and copies on the default stream, and this one does not wait for it.
+    if (has_our_allocator_) {
+      throw std::runtime_error(std::string("cannot use the memory of ") + kProviderName +
+                               " on another provider's stream: use CUDAExecutionProvider alone");
+    }
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    cuda::check(cudaStreamIsCapturing(stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone) {
+      throw std::runtime_error(
+          "cannot be captured in a CUDA graph: it reads its checks and sizes back to the host");
+    }
+    return stream;
+  }
+
+  const cuda::Device* device_;
+  bool has_our_allocator_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <new>
 
 #include "kernels/context.h"
 
@@ -36,10 +37,15 @@ void release(Allocator* self, void* block) noexcept {
 GpuAllocator make_allocator(int device) {
   MemoryInfo* info = nullptr;
   // With any other alignment, onnxruntime takes users' device tensors for another device's, and copies them.
-  check(provider_api().CreateMemoryInfo_V2("SegopsCuda", DeviceType::kGpu, kNvidia, device,
+  check(provider_api().CreateMemoryInfo_V2(kMemoryName, DeviceType::kGpu, kNvidia, device,
                                            DeviceMemoryType::kDefault, 0, AllocatorType::kDevice, &info));
   const auto get_info = [](const Allocator* self) { return static_cast<const GpuAllocator*>(self)->info; };
   return {{kApiVersion, allocate, release, get_info, allocate, {}}, device, info};
+}
+
+void wait_for(int device) {
+  const cuda::DeviceScope scope(device);
+  cuda::check(cudaStreamSynchronize(nullptr));
 }
 
 void copy_tensor(const Value* from, Value* to) {
@@ -50,20 +56,26 @@ void copy_tensor(const Value* from, Value* to) {
   void* target = nullptr;
   check(api.GetTensorData(from, &source));
   check(api.GetTensorMutableData(to, &target));
+  if (!target) throw std::bad_alloc();  // onnxruntime does not look at what `allocate` returns.
+  if (target == source) return;
   const int from_gpu = gpu_of(from), to_gpu = gpu_of(to);
-  const cuda::DeviceScope scope(from_gpu < 0 ? to_gpu : from_gpu);
-  const cudaMemcpyKind kind = from_gpu < 0 ? cudaMemcpyHostToDevice
-                              : to_gpu < 0 ? cudaMemcpyDeviceToHost
-                                           : cudaMemcpyDeviceToDevice;
-  cuda::check(cudaMemcpyAsync(target, source, bytes, kind, nullptr));
+  const cuda::DeviceScope scope(to_gpu < 0 ? from_gpu : to_gpu);
+  if (from_gpu >= 0 && to_gpu >= 0 && from_gpu != to_gpu) {
+    // Each GPU has its own default stream, and a pool's memory is mapped on its own GPU only.
+    wait_for(from_gpu);
+    cuda::check(cudaMemcpyPeerAsync(target, to_gpu, source, from_gpu, bytes, nullptr));
+  } else {
+    const cudaMemcpyKind kind = from_gpu < 0 ? cudaMemcpyHostToDevice
+                                : to_gpu < 0 ? cudaMemcpyDeviceToHost
+                                             : cudaMemcpyDeviceToDevice;
+    cuda::check(cudaMemcpyAsync(target, source, bytes, kind, nullptr));
+  }
   // The caller may reuse the source, or read the target on another stream, as soon as this returns.
   cuda::check(cudaStreamSynchronize(nullptr));
 }
 
 bool can_copy(const DataTransferImpl*, const MemoryDevice* from, const MemoryDevice* to) {
-  const auto is_known = [](const MemoryDevice* memory) {
-    return is_gpu(memory) || provider_api().MemoryDevice_GetDeviceType(memory) == DeviceType::kCpu;
-  };
+  const auto is_known = [](const MemoryDevice* memory) { return is_gpu(memory) || is_host(memory); };
   return is_known(from) && is_known(to) && (is_gpu(from) || is_gpu(to));
 }
 

@@ -18,6 +18,25 @@ struct Provider : Ep {
   int device;
 };
 
+// onnxruntime would construct the strings in device memory. On the CPU, the node refuses them.
+bool takes_strings(const GraphNode* node) {
+  const ProviderFunctions& provider = provider_api();
+  size_t count = 0;
+  check(provider.Node_GetNumInputs(node, &count));
+  std::vector<const ValueInfo*> inputs(count);
+  if (count) check(provider.Node_GetInputs(node, inputs.data(), count));
+  for (const ValueInfo* input : inputs) {
+    const TypeInfo* type = nullptr;
+    const TensorTypeAndShapeInfo* tensor = nullptr;
+    ElementType element = ElementType::kUndefined;
+    if (input) check(provider.GetValueInfoTypeInfo(input, &type));
+    if (type) check(provider.CastTypeInfoToTensorInfo(type, &tensor));
+    if (tensor) check(provider.GetTensorElementType(tensor, &element));
+    if (element == ElementType::kString) return true;
+  }
+  return false;
+}
+
 Status* claim_nodes(Ep*, const Graph* graph, EpGraphSupportInfo* support) {
   return guarded(kProviderName, [&] {
     size_t count = 0;
@@ -27,7 +46,7 @@ Status* claim_nodes(Ep*, const Graph* graph, EpGraphSupportInfo* support) {
     for (const GraphNode* node : nodes) {
       const char* domain = nullptr;
       check(provider_api().Node_GetDomain(node, &domain));
-      if (std::strcmp(domain, kDomain) == 0)
+      if (std::strcmp(domain, kDomain) == 0 && !takes_strings(node))
         check(provider_api().EpGraphSupportInfo_AddSingleNode(support, node));
     }
   });
@@ -118,7 +137,7 @@ EpFactory make_factory() {
 
 SEGOPS_EXPORT Status* CreateEpFactories(const char*, const ApiBase* base, const Logger*,
                                         EpFactory** factories, size_t most, size_t* count) noexcept {
-  if (Status* too_old = connect(*base)) return too_old;
+  if (Status* refused = connect(*base)) return refused;
   static EpFactory factory = make_factory();
   *count = lesser<size_t>(most, 1);
   if (*count) factories[0] = &factory;

@@ -7,6 +7,7 @@
 namespace segops::ort {
 
 inline constexpr char kProviderName[] = "SegopsCudaExecutionProvider";
+inline constexpr char kMemoryName[] = "SegopsCuda";
 inline constexpr uint32_t kNvidia = 0x10de;
 
 struct ProviderFunctions {
@@ -31,15 +32,21 @@ inline const ProviderFunctions& provider_api() {
   return functions;
 }
 
+// Pinned memory is the host's, though onnxruntime lists it under a GPU.
+inline bool is_host(const MemoryDevice* memory) {
+  return provider_api().MemoryDevice_GetDeviceType(memory) == DeviceType::kCpu ||
+         provider_api().MemoryDevice_GetMemoryType(memory) == DeviceMemoryType::kHostAccessible;
+}
+
 inline bool is_gpu(const MemoryDevice* memory) {
-  return provider_api().MemoryDevice_GetDeviceType(memory) == DeviceType::kGpu &&
+  return !is_host(memory) && provider_api().MemoryDevice_GetDeviceType(memory) == DeviceType::kGpu &&
          provider_api().MemoryDevice_GetVendorId(memory) == kNvidia;
 }
 
 // The number of the GPU that holds a tensor, or -1.
 inline int gpu_of(const Value* value) {
   const MemoryDevice* memory = provider_api().Value_GetMemoryDevice(value);
-  return is_gpu(memory) ? static_cast<int>(provider_api().MemoryDevice_GetDeviceId(memory)) : -1;
+  return memory && is_gpu(memory) ? static_cast<int>(provider_api().MemoryDevice_GetDeviceId(memory)) : -1;
 }
 
 }  // namespace segops::ort

@@ -27,10 +27,7 @@ class Call {
   virtual size_t output_count() const = 0;
   virtual bool has_output(size_t position) const = 0;
 
-  // Refuses an output that is too large, before any of it is allocated.
-  void check_output(size_t position, const Shape& shape) const;
-
-  // Checks and allocates an output. Null if it is omitted; possibly null if it is empty.
+  // Allocates an output, unless it is too large. Null if it is omitted; possibly null if it is empty.
   void* output(size_t position, const Shape& shape);
 
  protected:
@@ -42,6 +39,7 @@ class Call {
 
  private:
   DType output_type(size_t position) const;
+  void check_output(size_t position, const Shape& shape) const;
 
   const Signature& signature_;
   const Tensor* inputs_;

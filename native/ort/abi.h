@@ -29,7 +29,7 @@ SEGOPS_OPAQUE_TYPES(SEGOPS_DECLARE)
 #undef SEGOPS_DECLARE
 
 enum class ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
-enum class ElementType : int { kUndefined = 0 };  // Numbered as DType.
+enum class ElementType : int { kUndefined = 0, kString = 8 };  // Numbered as DType.
 enum class Arity : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
 enum class MemoryType : int { kHostInput = -2, kHostOutput = -1, kDefault = 0 };
 enum class AllocatorType : int { kDevice = 0, kArena = 1 };

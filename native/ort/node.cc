@@ -1,6 +1,8 @@
 #include "ort/node.h"
 
+#include <algorithm>
 #include <charconv>
+#include <new>
 
 #include "core/error.h"
 
@@ -98,6 +100,8 @@ void* NodeCall::allocate_output(size_t position, DType type, const Shape& shape)
   }
   void* data = nullptr;
   check(api.GetTensorMutableData(value, &data));
+  // onnxruntime passes on the null with which a provider's or an application's allocator fails.
+  if (!data && std::count(shape.begin(), shape.end(), 0) == 0) throw std::bad_alloc();
   return data;
 }
 

@@ -24,6 +24,7 @@ class Node {
 
   virtual void compute(KernelContext* context) const = 0;
 
+  const Signature& signature() const { return signature_; }
   const std::string& label() const { return label_; }
 
  private:
@@ -36,7 +37,7 @@ class Node {
   OutputLimit limit_;
 };
 
-class NodeCall final : public Call {
+class NodeCall : public Call {
  public:
   // `memory` is that of the device on which the outputs live.
   NodeCall(const Node& node, KernelContext* context, OutputLimit memory);
@@ -46,12 +47,14 @@ class NodeCall final : public Call {
     return position < output_count() && !node_.output_names_[position].empty();
   }
 
- private:
+ protected:
   void* allocate_output(size_t position, DType type, const Shape& shape) override;
 
+  Tensor tensors_[kMostInputs];
+
+ private:
   const Node& node_;
   KernelContext* context_;
-  Tensor tensors_[kMostInputs];
 };
 
 }  // namespace segops::ort

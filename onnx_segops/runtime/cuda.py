@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import re
+import threading
 import warnings
 
 import onnx
@@ -19,6 +20,7 @@ GPU_PROVIDERS = (CUDA_PROVIDER, OUR_PROVIDER)
 
 _DEVICE_ENTRY = "segops.cuda_device"
 _REGISTERED_ENTRY = "segops.registered"  # Where it is set, RegisterCustomOps does nothing.
+_registration = threading.Lock()
 _NO_DRIVER = "there is no NVIDIA driver, or it is too old for CUDA 13: install release 580 or later"
 _CUDA_ERRORS = {
     34: _NO_DRIVER,
@@ -71,13 +73,20 @@ def builtin_provider_works() -> bool:
     return CUDA_PROVIDER in probe.get_providers()
 
 
-@functools.cache
-def _our_devices() -> dict[int, "ort.OrtEpDevice"]:
+def _our_device(device_id: int) -> "ort.OrtEpDevice":
+    """Not to be kept: it belongs to onnxruntime, which frees it if the program unregisters the library."""
     if (cause := _why_not_ours()) is not None:
         raise BackendUnavailableError(f"backend 'cuda' is unavailable: {cause}")
-    if not any(device.ep_name == OUR_PROVIDER for device in ort.get_ep_devices()):
-        ort.register_execution_provider_library(OUR_PROVIDER, load_library().path)
-    return {int(d.ep_metadata["device_id"]): d for d in ort.get_ep_devices() if d.ep_name == OUR_PROVIDER}
+    with _registration:
+        if not any(device.ep_name == OUR_PROVIDER for device in ort.get_ep_devices()):
+            ort.register_execution_provider_library(OUR_PROVIDER, load_library().path)
+    for device in ort.get_ep_devices():
+        if device.ep_name == OUR_PROVIDER and int(device.ep_metadata["device_id"]) == device_id:
+            return device
+    raise BackendUnavailableError(
+        f"backend 'cuda' is unavailable: onnxruntime has no room to list GPU {device_id}: "
+        "choose it by CUDA_VISIBLE_DEVICES"
+    )
 
 
 def holds_our_provider(options: ort.SessionOptions) -> bool:
@@ -88,7 +97,7 @@ def add_our_provider(options: ort.SessionOptions, device_id: int) -> None:
     """A provider cannot be taken out of the options again, so they remember which device they have."""
     held = config_entry(options, _DEVICE_ENTRY)
     if held is None:
-        options.add_provider_for_devices([_our_devices()[device_id]], {})
+        options.add_provider_for_devices([_our_device(device_id)], {})
         options.add_session_config_entry(_DEVICE_ENTRY, str(device_id))
         if config_entry(options, _REGISTERED_ENTRY) is None:  # The provider has brought the operators.
             options.add_session_config_entry(_REGISTERED_ENTRY, "1")

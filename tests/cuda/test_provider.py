@@ -1,6 +1,7 @@
 """The cuda backend's placement of nodes and tensors. Runs on a GPU, or on the emulated build."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime as ort
@@ -8,7 +9,8 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops import kernels, models
-from onnx_segops.runtime.cuda import OUR_PROVIDER, gpu_count
+from onnx_segops.runtime.cuda import OUR_PROVIDER, add_our_provider, gpu_count
+from onnx_segops.runtime.library import load_library
 from support.graphs import parse
 from support.known_answers import f, i
 from support.runners import HAS_CUDA, options, python, session
@@ -72,6 +74,72 @@ def test_unaligned_device_tensors_give_the_same_bits():
     )
 
 
+@pytest.mark.parametrize("shift", [1, 2])
+def test_device_addresses_within_an_element(shift):
+    data = f([[1, 2], [3, 4]])
+    s = session(models.segment_reduce(), "cuda")
+    buffer = on_gpu(np.frombuffer(bytes(shift) + data.tobytes(), np.uint8))
+    binding = s.io_binding()
+    binding.bind_input("data", "cuda", 0, np.float32, data.shape, buffer.data_ptr() + shift)
+    binding.bind_cpu_input("segments", i([2]))
+    binding.bind_output("reduced", "cuda", 0, np.float32, [1, 2], buffer.data_ptr() + shift)
+    with pytest.raises(Exception, match="reduced is bound to a misaligned address, expected a multiple of 4"):
+        s.run_with_iobinding(binding)
+    binding.clear_binding_outputs()
+    binding.bind_output("reduced")
+    s.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == [[4, 6]]
+
+
+def test_an_output_bound_onto_its_input():
+    s, x = session(models.fetch(row_shape=[]), "cuda"), on_gpu(f([1, 2]))
+    binding = s.io_binding()
+    binding.bind_ortvalue_input("X", x)
+    binding.bind_ortvalue_output("Y", x)
+    s.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = ai.segops.ScatterReduce(k, k, n, "", n)',
+        'm = Abs(n)  y = ai.segops.ScatterReduce(k, k, m, "", m)',
+        'm = ai.segops.Fetch(n)  y = ai.segops.ScatterReduce(k, k, m, "", m)',
+        'y = ai.segops.ScatterReduce(k, k, three, "", three)',
+        """c = Equal(n, n)  y = If(c) <
+            then_branch = t () => (int64[?] a) { a = ai.segops.ScatterReduce(k, k, n, "", n) },
+            else_branch = e () => (int64[?] b) { b = Neg(k) }>""",
+    ],
+)
+def test_one_value_as_a_host_input_and_a_device_input(body):
+    model = parse(f"g (int64[T] k, int64 n) => (int64[?] y) <int64 three = {{3}}> {{ {body} }}")
+    assert session(model, "cuda").run(["y"], {"k": i([1]), "n": i(3)})[0].tolist() == [3, 1, 3]
+
+
+def test_strings_stay_off_the_device():
+    settings = options()
+    add_our_provider(settings, 0)
+    model = parse("g (string[N] x) => (string[N] y) { y = ai.segops.Fetch(x) }")
+    s = ort.InferenceSession(model.SerializeToString(), settings, enable_fallback=0)
+    with pytest.raises(Exception, match=r"Fetch node .* X has type .*, expected"):
+        s.run(None, {"x": np.array(["a"], object)})
+
+
+@pytest.mark.skipif(HAS_CUDA and gpu_count() < 2, reason="needs two GPUs")
+def test_a_feed_on_another_gpu():
+    s = segops.InferenceSession(CHAIN, options(), [OUR_PROVIDER], device_id=1)
+    assert s.run(None, {name: on_gpu(array, 0) for name, array in FEEDS.items()})[0].tolist() == [1, 5]
+
+
+@pytest.mark.skipif(load_library().cuda != "emulated", reason="needs the emulated build")
+def test_a_session_leaves_other_gpus_alone(monkeypatch):
+    monkeypatch.setenv("SEGOPS_EMULATOR_BUSY_DEVICE", "0")
+    s = segops.InferenceSession(CHAIN, options(), backend="cuda", device_id=1)
+    with ThreadPoolExecutor(4) as fresh_threads:
+        assert list(fresh_threads.map(lambda _: s.run(None, FEEDS)[0].tolist(), range(8))) == [[1, 5]] * 8
+
+
 def test_stream_order_after_a_standard_operator():
     model = parse("""g (int64[N] n, float[T, W] x) => (float[?, ?] y) {
         r = Relu(x)
@@ -108,6 +176,18 @@ s = ort.InferenceSession(segops.models.segment_ids().SerializeToString(), option
 print(s.get_providers()[0], s.run(None, {"segments": np.array([1, 2])})[0])
 """)
     assert (result.returncode, result.stdout) == (0, f"{OUR_PROVIDER} [0 1 1]\n"), result.stderr
+
+
+def test_the_provider_comes_back_after_it_is_unregistered():
+    result = python(f"""
+import numpy as np, onnxruntime as ort, onnx_segops as segops
+for _ in range(2):
+    s = segops.InferenceSession(segops.models.segment_ids(), providers=["{OUR_PROVIDER}"])
+    print(s.run(None, dict(segments=np.array([1, 2])))[0])
+    del s
+    ort.unregister_execution_provider_library("{OUR_PROVIDER}")
+""")
+    assert (result.returncode, result.stdout) == (0, "[0 1 1]\n" * 2), result.stderr
 
 
 def test_without_a_visible_gpu():

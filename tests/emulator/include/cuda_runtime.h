@@ -3,6 +3,9 @@
 // Each thread of a block is a fiber, run until it waits or ends, in ascending order, or in descending order
 // with SEGOPS_EMULATOR_ORDER=reverse. A missing barrier then gives wrong results in one of the two. Device
 // memory is inaccessible outside kernels and copies, starts as garbage, and under ASan has red zones.
+//
+// SEGOPS_EMULATOR_FREE_BYTES caps the memory in use. Starting the device SEGOPS_EMULATOR_BUSY_DEVICE is a
+// fault.
 #pragma once
 
 #include <math.h>
@@ -42,13 +45,14 @@ struct cudaMemPoolProps {
 };
 
 cudaError_t cudaGetDeviceCount(int* count);
-cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties);
 cudaError_t cudaMallocFromPoolAsync(void** block, size_t bytes, cudaMemPool_t pool, cudaStream_t);
 cudaError_t cudaFreeAsync(void* block, cudaStream_t);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t);
+cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device, size_t bytes,
+                                cudaStream_t);
 cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t);
 
 // Work is done by the time that it has been enqueued.
@@ -63,6 +67,9 @@ namespace emulator {
 struct Coordinate {
   unsigned x;
 };
+
+// Null until the thread selects a device, or uses device 0 by default.
+extern thread_local int* current_device;
 
 [[noreturn]] void fault(const char* what);
 
