@@ -32,18 +32,32 @@ std::string valid_utf8(std::string text) {
   return text;
 }
 
+// onnxruntime cuts a long message off, even within a character. Names can be long, and the cause comes last.
+std::string shortened(std::string text) {
+  constexpr size_t kKeptAtEachEnd = 1000;
+  if (text.size() > 2 * kKeptAtEachEnd) text.replace(kKeptAtEachEnd, text.size() - 2 * kKeptAtEachEnd, "...");
+  return text;
+}
+
+// Makes a status with the given copy of onnxruntime, of whatever version.
+Status* refuse(const ApiBase& base, const std::string& message) {
+  decltype(api.CreateStatus) create_status;
+  look_up(base.GetApi(1), 0, create_status);
+  return create_status(ErrorCode::kFail, message.c_str());
+}
+
 }  // namespace
 
 Functions api;
 
 Status* connect(const ApiBase& base) {
   const Api* table = base.GetApi(kApiVersion);
-  if (!table) {
-    decltype(api.CreateStatus) create_status;
-    look_up(base.GetApi(1), 0, create_status);
-    const std::string found = base.GetVersionString();
-    return create_status(ErrorCode::kFail,
-                         ("onnx-segops needs onnxruntime 1.24 or later, not " + found).c_str());
+  const std::string version = base.GetVersionString();
+  if (!table) return refuse(base, "onnx-segops needs onnxruntime 1.24 or later, not " + version);
+  static const std::string& served = *new std::string(version);
+  if (version != served) {
+    return refuse(base, "this onnx-segops library already serves onnxruntime " + served +
+                            " in this process: load a copy of the file for " + version);
   }
   static std::once_flag once;
   std::call_once(once, [table] {
@@ -62,7 +76,7 @@ void throw_status(Status* status) {
 
 Status* current_exception_status(std::string_view label) noexcept {
   const auto status = [&](ErrorCode code, const char* what) {
-    return api.CreateStatus(code, valid_utf8(std::string(label) + ": " + what).c_str());
+    return api.CreateStatus(code, valid_utf8(shortened(std::string(label) + ": " + what)).c_str());
   };
   try {
     try {

@@ -28,7 +28,8 @@ void look_up(const void* table, size_t position, Function& function) {
   std::memcpy(&function, static_cast<const char*>(table) + position * sizeof(function), sizeof(function));
 }
 
-// Fills `api`. Returns a status if the runtime is too old.
+// Fills `api`. Returns a status if the runtime is too old, or if `api` holds the functions of another
+// version, which would misread its objects.
 Status* connect(const ApiBase& base);
 
 [[noreturn]] void throw_status(Status* status);

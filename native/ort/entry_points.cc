@@ -43,7 +43,7 @@ CustomOpDomain* domain() {
 }
 
 SEGOPS_EXPORT Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) noexcept {
-  if (Status* too_old = connect(*base)) return too_old;
+  if (Status* refused = connect(*base)) return refused;
   return guarded(kDomain, [&] { register_once(options); });
 }
 

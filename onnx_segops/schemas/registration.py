@@ -10,7 +10,6 @@ from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceContext, InferenceError
 
-from onnx_segops.errors import InvalidInputError
 from onnx_segops.schemas.facts import Fact, shape_of
 from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION, Attribute, Input, Output, Signature
 from onnx_segops.schemas.types import UNKNOWN, tensor_type_string
@@ -73,14 +72,18 @@ def _attribute(attribute: Attribute) -> OpSchema.Attribute:
 
 
 def _infer(signature: Signature, context: InferenceContext) -> None:
+    try:
+        _set_output_types(signature, context)
+    except ValueError as error:  # Ours, or onnx's for a malformed attribute or constant.
+        raise InferenceError(f"{context.get_display_name()}: {error}") from None
+
+
+def _set_output_types(signature: Signature, context: InferenceContext) -> None:
     protos = {attribute.name: context.get_attribute(attribute.name) for attribute in signature.attributes}
     given = {name: helper.get_attribute_value(proto) for name, proto in protos.items() if proto is not None}
     specs = signature.inputs[: context.get_num_inputs()]
     inputs = [_input_fact(context, position, spec) for position, spec in enumerate(specs)]
-    try:
-        outputs = signature.infer(inputs, signature.parse_attributes(given), context.get_num_outputs())
-    except InvalidInputError as error:
-        raise InferenceError(f"{context.get_display_name()}: {error}") from None
+    outputs = signature.infer(inputs, signature.parse_attributes(given), context.get_num_outputs())
     for position, fact in enumerate(outputs):
         if fact.element_type != UNKNOWN:
             context.set_output_type(position, helper.make_tensor_type_proto(fact.element_type, fact.shape))
