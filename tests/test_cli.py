@@ -1,56 +1,45 @@
 """The command line."""
 
 import json
-import sys
 
 import numpy as np
 import onnx
 import pytest
 
 from onnx_segops import models
-from onnx_segops.cli import main
 from onnx_segops.cli.files import whole_file
 from support.case import BFLOAT16
+from support.commands import command, files, refusal
 from support.known_answers import f, i
 
 
-@pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
+@pytest.fixture(autouse=True)
+def folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     onnx.save(models.pack_segments(row_shape=()), "pack.onnx")
     np.savez("feeds.npz", segments=i([1, 2]), data=f([1, 2, 3]))
 
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["onnx-segops", *arguments])
-        with pytest.raises(SystemExit) as caught:
-            main()
-        out, err = capsys.readouterr()
-        assert caught.value.code == status, err
-        return err if status else out
 
-    return run
-
-
-def test_demo(cli):
-    out = cli("demo", "--save", "saved")
+def test_demo():
+    out = command("demo", "--save", "saved")
     assert all(name in out for name in models.EXAMPLES) and "backends agree" in out
-    assert "is valid" in cli("check", "saved/gat.onnx")
-    assert "level_1: float32 [2, 16, 38, 50]" in cli(
+    assert "is valid" in command("check", "saved/gat.onnx")
+    assert "level_1: float32 [2, 16, 38, 50]" in command(
         "run", "saved/feature_pyramid.onnx", "saved/feature_pyramid.npz", "--fetch", "level_1"
     )
 
 
-def test_info(cli):
-    lines = {line[:24].strip(): line[24:] for line in cli("info").splitlines()}
+def test_info():
+    lines = {line[:24].strip(): line[24:] for line in command("info").splitlines()}
     assert lines["backend cpu"] == lines["backend python"] == "available"
     assert lines["onnx"] == onnx.__version__ and "instruction set" in lines and "backend cuda" in lines
 
 
 @pytest.mark.parametrize("backend", ["python", "cpu"])
-def test_run_writes_outputs_and_fetched_tensors(cli, backend):
+def test_run_writes_outputs_and_fetched_tensors(backend):
     np.save("segments.npy", i([1, 2]))
     np.save("données 1.npy", f([1, 2, 3]).astype(">f4"))
-    cli(
+    command(
         "run",
         "pack.onnx",
         "segments.npy",
@@ -70,10 +59,10 @@ def test_run_writes_outputs_and_fetched_tensors(cli, backend):
     }
 
 
-def test_run_reads_bfloat16(cli):
+def test_run_reads_bfloat16():
     onnx.save(models.fetch(dtype=BFLOAT16, row_shape=()), "half.onnx")
     np.save("x.npy", np.array([1.5], BFLOAT16))
-    assert "Y: bfloat16 [1]\n[1.5]" in cli("run", "half.onnx", "x.npy")
+    assert "Y: bfloat16 [1]\n[1.5]" in command("run", "half.onnx", "x.npy")
 
 
 @pytest.mark.parametrize(
@@ -90,24 +79,22 @@ def test_run_reads_bfloat16(cli):
         (["run", "pack.onnx", "feeds.npz", "-o", "nowhere/out.npz"], "'nowhere' does not exist"),
     ],
 )
-def test_an_error_is_one_line_and_damages_no_file(cli, tmp_path, arguments, message):
+def test_an_error_is_one_line_and_damages_no_file(arguments, message):
     np.savez("bad.npz", segments=i([2, 2]), data=f([1, 2, 3]))
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    (line,) = cli(*arguments, status=1).splitlines()
-    assert line.startswith("error: ") and message in line
-    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in refusal(*arguments)
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     (tmp_path / "out").write_text("old")
+    before = files()
     with pytest.raises(KeyboardInterrupt), whole_file(tmp_path / "out") as partial:
         partial.write_text("ne")
         raise KeyboardInterrupt
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "old"}
+    assert files() == before
 
 
 @pytest.mark.parametrize("suite", [[], ["--sweep", "--only", "width 7|float16|half|scale"]])
-def test_bench_checks_each_result_against_its_peers(cli, tmp_path, suite):
-    out = cli("bench", "--quick", "--json", "results.json", *suite)
+def test_bench_checks_each_result_against_its_peers(tmp_path, suite):
+    out = command("bench", "--quick", "--json", "results.json", *suite)
     names = [result["name"] for result in json.loads((tmp_path / "results.json").read_text())]
     assert len(names) > 20 and all(name in out for name in names)

@@ -41,14 +41,14 @@ def write_model(model: onnx.ModelProto, source: Path, target: Path) -> None:
         return
     data = _data_file(target)
     spare = data.with_suffix(f".{secrets.token_hex(4)}.data")
-    created = []
+    created, mode = [], data.stat().st_mode if data.exists() else None
     try:
         if os.path.lexists(data):
             created.append(spare)
-            _write_pair(model, source, target, spare)
+            _write_pair(model, source, target, spare, mode)
             data.unlink()
         created.append(data)
-        _write_pair(model, source, target, data)
+        _write_pair(model, source, target, data, mode)
     finally:
         for path in created:
             if not _uses(target, path):
@@ -72,10 +72,12 @@ def _uses(target: Path, data: Path) -> bool:
     return False
 
 
-def _write_pair(model: onnx.ModelProto, source: Path, target: Path, data: Path) -> None:
+def _write_pair(model: onnx.ModelProto, source: Path, target: Path, data: Path, mode: int | None) -> None:
     """The data file is in place before the model that names it."""
     model, spans = copy_of(model), {}
     with whole_file(data) as partial, open(partial, "wb") as joined:
+        if mode is not None:
+            partial.chmod(mode)
         for location in sorted(external_files(model)):
             start = joined.seek(-joined.tell() % _ALIGNMENT, 1)
             with open(source.parent / location, "rb") as part:

@@ -44,8 +44,17 @@ def validated(source: ModelSource) -> Iterator[onnx.ModelProto]:
     except Exception:
         if model is not None:
             _check_text(model)
-            check_model(source)
+            _ask_the_checker(source)
         raise
+
+
+def _ask_the_checker(source: ModelSource) -> None:
+    try:
+        check_model(source)
+    except InvalidModelError:
+        raise
+    except (ValueError, RuntimeError) as error:  # onnx's C++ exceptions, beside those of its own.
+        raise InvalidModelError(f"onnx's checker refuses the model: {error}") from None
 
 
 def standard_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int:

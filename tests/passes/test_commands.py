@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_segops.cli import main
 from onnx_segops.cli.commands import optimize as optimize_command
+from support.commands import command, files
 from support.exports import FOLDER, load, recorded
 from support.rewrites import assert_same, ours
 from support.runners import session
@@ -19,32 +19,22 @@ NAME = "dlrm_legacy"
 SOURCE, FEEDS = FOLDER / f"{NAME}.onnx", recorded(NAME)[0]
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in an empty folder, and gives its status and all that it printed."""
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["onnx-segops", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, "".join(capsys.readouterr())
 
-    return call
-
-
-def test_optimize_verifies_and_reports(run):
+def test_optimize_verifies_and_reports():
     np.savez("inputs.npz", **FEEDS)
     np.savez("edge.npz", **recorded(NAME, "edge")[0])
-    status, text = run("optimize", SOURCE, "out.onnx", "--verify", "inputs.npz", "--verify", "edge.npz")
-    assert status == 0
+    text = command("optimize", SOURCE, "out.onnx", "--verify", "inputs.npz", "--verify", "edge.npz")
     assert text.count("-> ai.segops.EmbeddingBag") == 4
     assert text.count("the results match") == text.count(" before and ") == 2
     assert "an empty bag gives -inf" in text
     assert ours(onnx.load("out.onnx")) == {"EmbeddingBag": 4}
 
 
-def test_a_mismatch_writes_nothing(run, monkeypatch, tmp_path):
+def test_a_mismatch_writes_nothing(monkeypatch, tmp_path):
     real = optimize_command.rewrite
 
     def faulty(source):
@@ -56,30 +46,28 @@ def test_a_mismatch_writes_nothing(run, monkeypatch, tmp_path):
     monkeypatch.setattr(optimize_command, "rewrite", faulty)
     np.savez("inputs.npz", **FEEDS)
     (tmp_path / "out.onnx").write_text("earlier")
-    status, text = run("optimize", SOURCE, "out.onnx", "--verify", "inputs.npz")
-    assert status == 1
+    text = command("optimize", SOURCE, "out.onnx", "--verify", "inputs.npz", status=1)
     assert "error: mismatch on 'inputs.npz': output" in text
     assert (tmp_path / "out.onnx").read_text() == "earlier"
-    assert run("optimize", SOURCE, "out.onnx", "--verify", "inputs.npz", "--tolerance", 1000)[0] == 0
+    command("optimize", SOURCE, "out.onnx", "--verify", "inputs.npz", "--tolerance", 1000)
 
 
-def test_portable_and_lower(run):
-    assert run("optimize", SOURCE, "portable.onnx", "--portable")[0] == 0
-    assert run("lower", "portable.onnx", "plain.onnx")[0] == 0
+def test_portable_and_lower():
+    command("optimize", SOURCE, "portable.onnx", "--portable")
+    command("lower", "portable.onnx", "plain.onnx")
     assert not ours(onnx.load("plain.onnx"))
     for path in ("portable.onnx", "plain.onnx"):
         assert_same(run_stock(path, FEEDS), run_stock(load(NAME), FEEDS))
 
 
-def test_nothing_to_rewrite_and_check(run):
+def test_nothing_to_rewrite_and_check():
     source = FOLDER / "index_add_legacy.onnx"
-    status, text = run("optimize", source, "out.onnx")
-    assert (status, text.splitlines()[0]) == (0, "Nothing to rewrite.")
+    text = command("optimize", source, "out.onnx")
+    assert text.splitlines()[0] == "Nothing to rewrite."
     assert onnx.load("out.onnx") == onnx.load(source)
-    status, text = run("check", source)
-    assert status == 0
+    text = command("check", source)
     assert "exported wrongly" in text
-    assert "optimize can rewrite" in run("check", SOURCE)[1]
+    assert "optimize can rewrite" in command("check", SOURCE)
 
 
 @pytest.mark.parametrize(
@@ -95,30 +83,28 @@ def test_nothing_to_rewrite_and_check(run):
         (["bench", "--chart", "out.svg"], "needs --models"),
     ],
 )
-def test_refusals(run, tmp_path, arguments, message):
+def test_refusals(arguments, message):
     onnx.save(load(NAME), "in.onnx")
     np.savez("few.npz", **dict(list(FEEDS.items())[:2]))
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    status, text = run(*arguments)
-    assert status != 0
-    assert message in text
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    before = files()
+    assert message in command(*arguments, status=2 if "needs" in message else 1)
+    assert files() == before
 
 
 @pytest.mark.parametrize("one_file", [True, False])
-def test_external_data_goes_with_the_output(run, tmp_path, one_file):
+def test_external_data_goes_with_the_output(tmp_path, one_file):
     for folder in ("a", "b"):
         (tmp_path / folder).mkdir()
     options = {"all_tensors_to_one_file": one_file, "location": "weights"}
     onnx.save(load("dlrm_dynamo"), "a/in.onnx", save_as_external_data=True, size_threshold=200, **options)
     feeds, expected = recorded("dlrm_dynamo")
     np.savez("inputs.npz", **feeds)
-    assert run("optimize", "a/in.onnx", "b/out.onnx", "--verify", "inputs.npz")[0] == 0
+    command("optimize", "a/in.onnx", "b/out.onnx", "--verify", "inputs.npz")
     for path in (tmp_path / "a").iterdir():
         path.unlink()
     assert sorted(path.name for path in (tmp_path / "b").iterdir()) == ["out.onnx", "out.onnx.data"]
     assert ours(onnx.load("b/out.onnx")) == {"EmbeddingBag": 4}
-    assert run("lower", "b/out.onnx", "plain.onnx")[0] == 0
+    command("lower", "b/out.onnx", "plain.onnx")
     assert_same(session("b/out.onnx").run(None, feeds), expected)
     assert_same(run_stock("plain.onnx", feeds), expected)
 
@@ -148,7 +134,7 @@ def test_a_table_over_2_gb_is_never_loaded(tmp_path):
 
 
 def test_the_whole_model_benchmark(tmp_path):
-    command = [
+    bench = [
         sys.executable,
         "-m",
         "onnx_segops",
@@ -158,8 +144,8 @@ def test_the_whole_model_benchmark(tmp_path):
         "--only",
         "Bag mean .dynamo",
     ]
-    files = ["--chart", tmp_path / "chart.svg", "--json", tmp_path / "results.json"]
-    text = subprocess.run([*command, *files], capture_output=True, text=True, check=True).stdout
+    outputs = ["--chart", tmp_path / "chart.svg", "--json", tmp_path / "results.json"]
+    text = subprocess.run([*bench, *outputs], capture_output=True, text=True, check=True).stdout
     names = [result["name"] for result in json.loads((tmp_path / "results.json").read_text())]
     assert names == ["EmbeddingBag mean (dynamo)"]
     assert all(name in text and name in (tmp_path / "chart.svg").read_text() for name in names)

@@ -145,6 +145,13 @@ def test_a_reduction_that_only_our_operators_have():
     check_left(parse(ROWS, body), "no reduction 'mean'")
 
 
+def test_an_empty_tensor_with_a_symbolic_size():
+    body = f"""tall = Unsqueeze(index, last) empty = Slice(tall, first, first, second) more = Neg(empty)
+        y = {ADD}(base, tall, x)"""
+    model = parse(ROWS.replace(" y)", " y, int64[E, 0] more)"), body)
+    check_rewrite(model, ["ScatterReduce"], FEEDS)
+
+
 def test_a_loop_with_a_second_result_in_use_stays():
     model = bag_loop("float[T, 3] x, int64[K] bounds", "")
     loop = model.graph.node[-1]

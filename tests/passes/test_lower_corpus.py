@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 import onnx_segops as segops
+from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.graphs import model_nodes
 from support.corpus import VALID
 from support.random_cases import MAKERS, random_case
@@ -27,6 +28,10 @@ def test_portable_case(case):
     portable = segops.make_portable(typed)
     segops.check_model(portable)
     case.check(run_stock(portable, case.feeds))
+
+
+def test_every_operator_has_random_calls():
+    assert {random_case(maker, 0).op for maker in MAKERS} == set(SIGNATURES)
 
 
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__)

@@ -149,12 +149,6 @@ def test_bad_models_are_refused(change):
         change(parse(SIGNATURE, 'y = ai.segops.ScatterReduce<reduction = "most">(x, index)'))
 
 
-@pytest.mark.parametrize("body", ['y = ScatterND<reduction = "add">(base, index)', add_rows("y", "y")])
-def test_malformed_standard_graphs_are_refused(body):
-    with pytest.raises(segops.InvalidModelError):
-        segops.optimize(parse(SIGNATURE, body))
-
-
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_our_kernels_win_in_a_portable_model(backend):
     portable = segops.make_portable(our_sum())

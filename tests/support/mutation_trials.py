@@ -108,7 +108,7 @@ def _compare(model, feeds, expected):
 
 
 def _trial(feeds, expected):
-    """The outcome, and a message worth reading. ``expected`` is a text if onnxruntime cannot run the mutant."""
+    """The outcome, and any message. ``expected`` is a text if onnxruntime cannot run the mutant."""
     faulthandler.enable()
     runs = not isinstance(expected, str) and len(expected) > 0
     _refusal("check", "in.onnx")

@@ -97,6 +97,8 @@ def _ask(
 def _small_constant(tensor: Tensor) -> np.ndarray | None:
     if not isinstance(tensor.size, int) or tensor.size > LONGEST_CONTENT:
         return None
+    if tensor.size == 0 and tensor.rank != 1:  # Its other sizes may be unknown, or too large for numpy.
+        return None
     if tensor.ints is None:
         return tensor.array
     return np.array(tensor.ints, DTYPES[tensor.element_type]).reshape(tensor.shape)  # type: ignore[arg-type]
