@@ -32,23 +32,23 @@ def interpolate(
     if tuple(shape) == X.shape:
         return X.copy()
 
-    y = X if mode == "nearest" else X.astype(np.float64)
+    y = np.ascontiguousarray(X, None if mode == "nearest" else np.float64)
     # Shrinking axes go first, so that no intermediate is larger than both X and the result.
     order = sorted(zip(axes, scales, strict=True), key=lambda a: shape[a[0]] / X.shape[a[0]])
     for axis, factor in order:
         n, m = X.shape[axis], shape[axis]
-        rows = np.moveaxis(y, axis, 0)
-        y = np.empty((*y.shape[:axis], m, *y.shape[axis + 1 :]), X.dtype if axis == order[-1][0] else y.dtype)
-        resized = np.moveaxis(y, axis, 0)
+        dtype = X.dtype if axis == order[-1][0] else y.dtype
+        x, y = y, np.empty((*y.shape[:axis], m, *y.shape[axis + 1 :]), dtype)
         for block in blocks(m, y.size // m):
+            part = y[(*[slice(None)] * axis, block)]
             if mode == "area":
-                resized[block] = _means(rows, *_window_bounds(n, m, block))
+                part[...] = _means(x, axis, *_window_bounds(n, m, block))
                 continue
             reads = taps(n, m, factor, mode, align_corners, align_mode, block)
             if mode == "nearest":
-                resized[block] = rows[reads[0][0]]
+                part[...] = x.take(reads[0][0], axis)
             else:
-                resized[block] = sum(rows[index] * as_leading(weight, y.ndim) for index, weight in reads)
+                part[...] = sum(x.take(index, axis) * as_leading(w, x.ndim - axis) for index, w in reads)
     return y
 
 
@@ -107,8 +107,9 @@ def _far(distance: np.ndarray) -> np.ndarray:
     return _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
 
 
-def _means(rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Windows overlap, so reduceat gets both bounds of each, and a spare row for the last to point at."""
-    padded = np.concatenate([rows[starts[0] : ends[-1]], rows[:1]])
-    bounds = np.stack([starts, ends], axis=1).ravel() - starts[0]
-    return np.add.reduceat(padded, bounds, axis=0)[::2] / as_leading(ends - starts, rows.ndim)
+def _means(x: np.ndarray, axis: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Windows overlap, so reduceat is given a copy in which they lie end to end."""
+    widths = ends - starts
+    firsts = np.cumsum(widths) - widths
+    index = np.arange(widths.sum()) + np.repeat(starts - firsts, widths)
+    return np.add.reduceat(x.take(index, axis), firsts, axis) / as_leading(widths, x.ndim - axis)
