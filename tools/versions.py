@@ -1,0 +1,109 @@
+"""Runs the tests that need no torch on the oldest and newest versions that pyproject.toml admits.
+
+    python -m tools.versions [ROW ...] [-- PYTEST ARGUMENTS]
+
+Every row uses one built library: SEGOPS_LIBRARY, or else the installed one. Each row's Python comes from
+conda-forge through micromamba. The environments are kept; delete one to pick up newer releases.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_segops
+
+ROOT = Path(__file__).resolve().parents[1]
+LEFT_OUT = [
+    # These need torch.
+    "--ignore=tests/torch_export",
+    "--ignore=tests/test_against_torch.py",
+    "--ignore=tests/serving/test_serving_examples.py",
+    "--deselect=tests/test_docs.py::test_examples_run[torch.md]",
+    "--deselect=tests/test_cli.py::test_bench",
+    # These take long, and depend on no package's version.
+    "--ignore=tests/cuda/test_emulator.py",
+    "-m=not large",
+]
+NEED_PYTHON_BACKEND = [
+    f"--deselect=tests/test_cli.py::{name}"
+    for name in ("test_demo", "test_info", "test_run_writes_outputs_and_fetched_tensors[python]")
+]
+
+
+@dataclass(frozen=True)
+class Row:
+    python: str
+    runtime: str
+    is_oldest: bool = False
+    has_python_backend: bool = True
+
+
+ROWS = {
+    "oldest-cpu": Row("3.11", "onnxruntime", is_oldest=True),
+    "oldest-gpu": Row("3.11", "onnxruntime-gpu", is_oldest=True),
+    "extensions": Row("3.13", "onnxruntime"),  # The last Python that has the python backend.
+    "newest-cpu": Row("3.14", "onnxruntime", has_python_backend=False),
+    "newest-gpu": Row("3.14", "onnxruntime-gpu", has_python_backend=False),
+}
+
+
+def requirements(row: Row) -> list[str]:
+    """The package's dependencies with the row's wheel of onnxruntime, at their lower bounds if it is old."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    chosen = []
+    for line in project["dependencies"]:
+        name = re.split("[<>=;]", line)[0]
+        if name == row.runtime:
+            chosen.append(line.partition(";")[0])
+        elif name not in ("onnxruntime", "onnxruntime-gpu"):
+            chosen.append(line)
+    return [re.sub("^([^;]*)>=", r"\1==", line) for line in chosen] if row.is_oldest else chosen
+
+
+def install(row: Row, folder: Path) -> Path:
+    python = folder / "bin" / "python"
+    if not python.exists():
+        create = ["micromamba", "create", "-q", "-y", "-p", str(folder), "-c", "conda-forge"]
+        subprocess.run([*create, f"python={row.python}", "pip"], check=True)
+    pip = [str(python), "-m", "pip", "install", "-q", "--only-binary=:all:", "--root-user-action=ignore"]
+    subprocess.run([*pip, "pytest", *requirements(row)], check=True)
+    return python
+
+
+def main() -> int:
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)}; all by default")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build/versions", help="for the environments")
+    arguments = parser.parse_args(sys.argv[1:split])
+    if unknown := [name for name in arguments.rows if name not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}")
+
+    environment = os.environ | {
+        "SEGOPS_LIBRARY": onnx_segops.get_library_path(),
+        "ORT_DISABLE_TELEMETRY": "1",
+        "PYTHONPATH": str(ROOT),
+    }
+    passed = {}
+    for name in arguments.rows or ROWS:
+        print(f"== {name}", flush=True)
+        row = ROWS[name]
+        python = install(row, arguments.folder.resolve() / name)
+        tests = [*LEFT_OUT, *([] if row.has_python_backend else NEED_PYTHON_BACKEND), *sys.argv[split + 1 :]]
+        commands = [["onnx_segops", "info"], ["pytest", "-q", *tests]]
+        passed[name] = all(
+            subprocess.run([python, "-m", *command], cwd=ROOT, env=environment).returncode == 0
+            for command in commands
+        )
+    for name, ok in passed.items():
+        print(f"{name:12}{'ok' if ok else 'FAILED'}")
+    return int(not all(passed.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
