@@ -1,11 +1,9 @@
 """Takes a model to onnx-ir and back without losing anything."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.schemas.graphs import remove_where, walk_graphs
@@ -17,10 +15,8 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def to_ir(
-    proto: onnx.ModelProto, folder: Path | None, inlined: Collection[ir.OperatorIdentifier]
-) -> ir.Model:
-    """The model in topological order, with those local functions inlined. ``proto`` may be changed."""
+def to_ir(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
+    """The model in topological order. ``proto`` may be changed."""
     for graph in walk_graphs(proto.graph):  # onnx-ir has no sparse tensors: they travel as empty dense ones.
         for sparse in graph.sparse_initializer:
             stand_in = graph.initializer.add(name=sparse.values.name, data_type=onnx.TensorProto.UNDEFINED)
@@ -28,8 +24,6 @@ def to_ir(
     try:
         model = ir.from_proto(proto)
         model.graph.sort()
-        if inlined:
-            InlinePass(criteria=lambda function: function.identifier() in inlined)(model)
     except (ValueError, RuntimeError) as error:
         raise InvalidModelError(f"cannot read the model's graph: {_root_cause(error)}") from error
     if "ai.onnx" in model.opset_imports:

@@ -4,8 +4,9 @@ import onnx
 import onnx.version_converter
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.passes.conversion import copy_of, to_ir, to_proto
+from onnx_segops.passes.conversion import copy_of
 from onnx_segops.passes.validation import STANDARD_DOMAINS, standard_opset
+from onnx_segops.schemas.functions import inline_functions, key_of
 from onnx_segops.schemas.graphs import import_opset, model_nodes, remove_where, walk_graphs
 
 
@@ -13,9 +14,8 @@ def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
     """Takes only the nodes from onnx's converter, which drops metadata and does not handle functions."""
     current = standard_opset(model)
     if model.functions:
-        model = to_proto(
-            to_ir(copy_of(model), None, {(f.domain, f.name, f.overload) for f in model.functions}), model
-        )
+        model = copy_of(model)
+        inline_functions(model, set(map(key_of, model.functions)))
     result = copy_of(model)
     remove_where(result.opset_import, lambda opset: opset.domain in STANDARD_DOMAINS)
     import_opset(result, "", version)

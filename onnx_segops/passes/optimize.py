@@ -14,10 +14,11 @@ from onnx_segops.passes.fusions import FUSIONS
 from onnx_segops.passes.hazards import hazards
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.rewriting import Rewriter
-from onnx_segops.passes.validation import FunctionKey, calls_by_function, validated
+from onnx_segops.passes.validation import validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.analysis import analyse
 from onnx_segops.schemas.files import ModelSource, folder_of, read_model
+from onnx_segops.schemas.functions import FunctionKey, functions_using, inline_functions, key_of
 from onnx_segops.schemas.graphs import model_nodes
 from onnx_segops.schemas.inlining import inline_users
 
@@ -62,11 +63,11 @@ def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
         if any(given.HasField("sparse_tensor") or given.sparse_tensors for given in node.attribute):
             reason = "onnx-ir cannot read its sparse attribute, so the model was not looked at"
             return Outcome(None, [Finding("left", f"{node.op_type} producing '{node.output[0]}'", reason)])
-    everything = {(f.domain, f.name, f.overload) for f in proto.functions if f.domain != DOMAIN}
+    everything = {key_of(function) for function in proto.functions if function.domain != DOMAIN}
     best = _attempt(proto, folder, everything)
     if best.model is None:
         return best
-    for fewer in dict.fromkeys([frozenset(), _functions_with_signs(proto)]):
+    for fewer in dict.fromkeys([frozenset(), functions_using(proto, lambda key: key[1] in _SIGNS)]):
         if fewer != everything and (outcome := _attempt(proto, folder, fewer)).fusions == best.fusions:
             best.model = outcome.model
             break
@@ -76,7 +77,9 @@ def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
 
 
 def _attempt(proto: onnx.ModelProto, folder: Path | None, inlined: Collection[FunctionKey]) -> Outcome:
-    model = to_ir(copy_of(proto), folder, inlined)
+    flattened = copy_of(proto)
+    inline_functions(flattened, inlined)
+    model = to_ir(flattened, folder)
     weights = tidying.used_initializers(model)
     tidying.inline_decided_branches(model)
     warnings = hazards(model)
@@ -97,11 +100,3 @@ def _attempt(proto: onnx.ModelProto, folder: Path | None, inlined: Collection[Fu
     tidying.remove_initializers(weights, model)
     tidying.reconcile_declared_shapes(model)
     return Outcome(to_proto(model, proto), findings, rewriter.count)
-
-
-def _functions_with_signs(model: onnx.ModelProto) -> frozenset[FunctionKey]:
-    found: set[FunctionKey] = set()
-    for key, calls in calls_by_function(model).items():
-        if key[0] != DOMAIN and any(callee in found or callee[1] in _SIGNS for callee in calls):
-            found.add(key)
-    return frozenset(found)

@@ -7,7 +7,6 @@ onnxruntime runs them.
 import contextlib
 import functools
 import graphlib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,9 +17,8 @@ from onnx.defs import OpSchema
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.schemas.checker import check_model
 from onnx_segops.schemas.files import ModelSource, check_external_data, folder_of, read_model
-from onnx_segops.schemas.graphs import model_nodes, model_tensors, subgraphs, walk_nodes
-
-FunctionKey = tuple[str, str, str]
+from onnx_segops.schemas.functions import FunctionKey, calls_by_function, calls_in
+from onnx_segops.schemas.graphs import model_nodes, model_tensors, subgraphs
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _DEEPEST_CALL = 100
@@ -62,20 +60,6 @@ def standard_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int:
     return max((opset.version for opset in model.opset_import if opset.domain in STANDARD_DOMAINS), default=0)
 
 
-def calls_by_function(model: onnx.ModelProto) -> dict[FunctionKey, Counter[FunctionKey]]:
-    """How often each local function uses each operator or function. Callees come before their callers."""
-    calls = {(f.domain, f.name, f.overload): _calls(f.node) for f in model.functions}
-    callees = {key: [callee for callee in called if callee in calls] for key, called in calls.items()}
-    try:
-        return {key: calls[key] for key in graphlib.TopologicalSorter(callees).static_order()}
-    except graphlib.CycleError as error:
-        raise InvalidModelError(f"the local function '{error.args[1][0][1]}' calls itself") from None
-
-
-def _calls(nodes: Iterable[onnx.NodeProto]) -> Counter[FunctionKey]:
-    return Counter((node.domain, node.op_type, node.overload) for node in walk_nodes(nodes))
-
-
 def _validate(model: onnx.ModelProto) -> None:
     for opset in model.opset_import:
         if not 0 <= opset.version < 2**31:
@@ -108,7 +92,7 @@ def _check_expansion(model: onnx.ModelProto) -> None:
         depths[key] = 1 + max((depths.get(callee, 0) for callee in calls), default=0)
         if depths[key] > _DEEPEST_CALL:
             raise InvalidModelError(f"the local functions call each other more than {_DEEPEST_CALL} deep")
-    if sizes and (total := max(size(_calls(model.graph.node)), *sizes.values())) > _MOST_INLINED:
+    if sizes and (total := max(size(calls_in(model.graph.node)), *sizes.values())) > _MOST_INLINED:
         raise InvalidModelError(
             f"the local functions expand to {total:,} nodes; the limit is {_MOST_INLINED:,}"
         )

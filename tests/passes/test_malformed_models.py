@@ -40,7 +40,7 @@ def test_the_cause_is_named(body, message):
 def test_a_function_that_calls_itself():
     function = '<domain: "local", opset_import: ["": 18, "local": 1]> Again (x) => (y) { y = local.Again(x) }'
     for change in PASSES:
-        with pytest.raises(segops.InvalidModelError, match="'Again' calls itself"):
+        with pytest.raises(segops.InvalidModelError, match="Again calls itself"):
             change(parse(SIGNATURE, "y = local.Again(base)", functions=function))
 
 
