@@ -18,6 +18,7 @@ _OTHER_RESIZES = [
     ("bicubic", "NCHW", 2),
     ("bilinear", "NCHW", 0.5),
     ("area", "NCHW", 0.5),
+    ("area", "NHWC", 0.5),
 ]
 
 

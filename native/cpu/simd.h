@@ -238,13 +238,27 @@ SEGOPS_INLINE void store_first(T* to, Vec<T> values, int64_t count) {
   copy_short<sizeof(lanes) / 2>(to, lanes, count * sizeof(T));
 }
 
-// Asks for every cache line of [from, from + kBytes). The address need not be valid.
+// Asks for [from, from + kBytes), all but a last line that what follows shares. The address need not be
+// valid.
 template <int kBytes>
-SEGOPS_INLINE void prefetch(uintptr_t from) {
+SEGOPS_INLINE void prefetch_front(uintptr_t from) {
   SEGOPS_UNROLL for (int offset = 0; offset < kBytes; offset += kLineBytes) {
     __builtin_prefetch(reinterpret_cast<const void*>(from + offset));
   }
-  if (kBytes > 8) __builtin_prefetch(reinterpret_cast<const void*>(from + kBytes - 1));
+}
+
+// Asks for every cache line of it.
+template <int kBytes>
+SEGOPS_INLINE void prefetch(uintptr_t from) {
+  prefetch_front<kBytes>(from);
+  if (kBytes > 8) prefetch_front<1>(from + kBytes - 1);
+}
+
+// Hides where a value came from, so that the compiler keeps it in one register and adds constants to that.
+template <class A>
+SEGOPS_INLINE A opaque(A value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 SEGOPS_INLINE uintptr_t address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }

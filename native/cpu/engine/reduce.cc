@@ -15,10 +15,11 @@ constexpr bool kHasRegisterTiles = true;
 #endif
 
 template <class T, class Reducer>
-using TileFunction = void (*)(const Job<T, Reducer>&, const Span<T>&);
+using TileFunction = bool (*)(const Job<T, Reducer>&, const Span<T>&);
 
 template <class T, class Reducer, Weighting kWeighting>
-TileFunction<T, Reducer> choose_layout(int64_t width) {
+TileFunction<T, Reducer> choose_layout(const Job<T, Reducer>& job) {
+  const int64_t width = job.width;
   constexpr bool kIsPlain =
       kHasRegisterTiles && kWeighting == Weighting::kNone && !std::is_same_v<Reducer, Product>;
   constexpr bool kIsSum =
@@ -27,6 +28,13 @@ TileFunction<T, Reducer> choose_layout(int64_t width) {
     if (width == 1) return Tile<T, Reducer, Single<T>, kWeighting>::run;
   }
   if (width < kLanes<T>) return Tile<T, Reducer, Partial<T>, kWeighting>::run;
+  if constexpr (std::is_same_v<T, float> && kIsPlain && kIsSum) {
+    if (address(job.data) % kVectorBytes && !job.streaming) {
+      if (width == 2 * kLanes<T>) return Tile<T, Reducer, Skewed<T, 2>, kWeighting>::run;
+      if (width == 4 * kLanes<T>) return Tile<T, Reducer, Skewed<T, 4>, kWeighting>::run;
+      if (width == 8 * kLanes<T>) return Tile<T, Reducer, Skewed<T, 8>, kWeighting>::run;
+    }
+  }
   if constexpr (std::is_same_v<Acc<T>, float> ? kIsPlain || kIsSum : kIsPlain && kIsSum) {
     if (width == kLanes<T>) return Tile<T, Reducer, Whole<T, 1>, kWeighting>::run;
     if (width <= 2 * kLanes<T>) return Tile<T, Reducer, Whole<T, 2>, kWeighting>::run;
@@ -34,6 +42,7 @@ TileFunction<T, Reducer> choose_layout(int64_t width) {
     if (width <= 8 * kLanes<T>) return Tile<T, Reducer, Whole<T, 8>, kWeighting>::run;
   }
   if constexpr (std::is_same_v<Acc<T>, float> && kIsPlain && kIsSum) {
+    if (width <= 14 * kLanes<T>) return Tile<T, Reducer, Whole<T, 14>, kWeighting>::run;
     if (width <= 16 * kLanes<T>) return Tile<T, Reducer, Whole<T, 16>, kWeighting>::run;
   }
   return Tile<T, Reducer, Buffered<T>, kWeighting>::run;
@@ -47,7 +56,7 @@ TileFunction<T, Reducer> choose_tile(Context& context, const ReducePlan& plan, J
       job.weights = weights->as<T>();
       job.weights_end = job.weights + weights->elements();
       job.weight_stride = plan.weights.stride;
-      if (job.weight_stride == 1) return choose_layout<T, Reducer, Weighting::kPerVector>(job.width);
+      if (job.weight_stride == 1) return choose_layout<T, Reducer, Weighting::kPerVector>(job);
       // A vector has one weight if weights change only at multiples of its size, and vectors start at those.
       bool is_per_vector = job.width % kLanes<T> == 0 && job.width <= kTileColumns;
       int64_t* map = context.scratch<int64_t>(job.width);
@@ -56,11 +65,24 @@ TileFunction<T, Reducer> choose_tile(Context& context, const ReducePlan& plan, J
         is_per_vector &= map[c] == map[c - c % kLanes<T>];
       }
       job.weight_of_column = map;
-      return is_per_vector ? choose_layout<T, Reducer, Weighting::kPerVector>(job.width)
-                           : choose_layout<T, Reducer, Weighting::kPerLane>(job.width);
+      return is_per_vector ? choose_layout<T, Reducer, Weighting::kPerVector>(job)
+                           : choose_layout<T, Reducer, Weighting::kPerLane>(job);
     }
   }
-  return choose_layout<T, Reducer, Weighting::kNone>(job.width);
+  return choose_layout<T, Reducer, Weighting::kNone>(job);
+}
+
+// How many rows ahead to prefetch for positions [begin, end): enough to keep several dozen cache lines in
+// flight, or none if a sample of the rows lies within what the cache holds, as those of a small table do.
+int64_t prefetch_distance(Indices rows, int64_t begin, int64_t end, int64_t row_bytes) {
+  constexpr int64_t kSamples = 16, kCachedBytes = 256 << 10;
+  int64_t least = INT64_MAX, most = INT64_MIN;
+  for (int64_t p = begin, step = (end - begin) / kSamples + 1; p < end; p += step) {
+    least = lesser(least, rows[p]);
+    most = greater(most, rows[p]);
+  }
+  if (static_cast<uint64_t>(most) - least < static_cast<uint64_t>(kCachedBytes / row_bytes)) return 0;
+  return std::clamp<int64_t>(4096 / row_bytes, kRowsAbreast, 24);
 }
 
 template <class T, class Reducer>
@@ -69,7 +91,7 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   const int64_t width = plan.data.width(), row_bytes = width * sizeof(T);
   const Schedule schedule(runs, width, sizeof(T), kTileColumns);
   const T* data = plan.data.as<T>();
-  Job<T, Reducer> job{{plan, output}, selection,          data, data + plan.data.elements(),
+  Job<T, Reducer> job{{plan, output}, selection,          data, data + plan.data.elements(), plan.data.rows(),
                       width,          schedule.piece_rows};
   job.streaming =
       should_stream(output, runs.count * row_bytes) && row_bytes % kLineBytes == 0 && width <= kTileColumns;
@@ -80,11 +102,8 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   std::atomic<bool> is_valid = true;
   schedule.run(context, pieces + schedule.batches, [&](int64_t unit, const Schedule::Slice& slice) {
     const auto run_span = [&](const int64_t* offsets, int64_t first, int64_t last, Wide<T>* partial) {
-      if (selection.rows_are_checked ||
-          all_below(selection.rows, offsets[first], offsets[last], plan.data.rows())) {
-        return run_tile(job, {offsets, first, last, slice.begin, slice.end, partial});
-      }
-      is_valid = false;
+      const int64_t ahead = prefetch_distance(selection.rows, offsets[first], offsets[last], row_bytes);
+      if (!run_tile(job, {offsets, first, last, slice.begin, slice.end, partial, ahead})) is_valid = false;
     };
     if (unit < pieces) return run_span(schedule.pieces[unit].bounds, 0, 1, partials + unit * width);
     run_span(runs.offsets, schedule.first_segment(unit - pieces), schedule.first_segment(unit - pieces + 1),
@@ -107,7 +126,8 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
 }  // namespace
 
 bool reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
-  if (selection.runs.count == 0 || plan.data.width() == 0) return selection.rows_are_checked;
+  if (selection.runs.count == 0 || plan.data.width() == 0)
+    return selection.runs.begin() == selection.runs.end();
   bool is_done = false;
   with_reducer(plan.data.type, plan.reduction, [&](auto element, auto reducer) {
     is_done = reduce_as<decltype(element), decltype(reducer)>(context, plan, selection, output);

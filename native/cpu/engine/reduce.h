@@ -12,11 +12,10 @@ struct Selection {
   Runs runs;
   Indices rows;
   Indices entries;
-  bool rows_are_checked = true;
 };
 
-// Writes a row per run. Unchecked rows are checked by the task that reads them, which saves a serial
-// pass. Unless they all prove to be in range, it returns false with the output unfinished.
+// Writes a row per run. Each row's number is checked as it is read, so a caller need not make a pass of
+// its own. Returns whether it read them all; if not, the output is unfinished.
 bool reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output);
 
 // Checks the index, allocates output 0, and reduces into it. Without `source`, entry i reads row i.

@@ -1,7 +1,5 @@
 #include "cpu/engine/scan.h"
 
-#include <limits>
-
 #include "cpu/simd.h"
 
 namespace segops::cpu::SEGOPS_ISA {
@@ -53,25 +51,6 @@ Ids scan(Context& context, Indices values, int64_t size) {
 }
 
 }  // namespace
-
-bool all_below(Indices values, int64_t begin, int64_t end, int64_t count) {
-  bool is_valid = true;
-  with_pointer(values, [&](const auto* typed) {
-    using I = std::decay_t<decltype(*typed)>;
-    using U = std::make_unsigned_t<I>;
-    const U most = static_cast<U>(lesser<int64_t>(count - 1, std::numeric_limits<I>::max()));
-    // The sign bit ends up set if any value, or its distance from the greatest, is negative.
-    Vec<U> signs{};
-    int64_t i = begin;
-    for (; i + kLanes<U> <= end; i += kLanes<U>)
-      signs |= read<Vec<U>>(typed + i) | (most - read<Vec<U>>(typed + i));
-    U sign = 0;
-    for (; i < end; ++i) sign |= static_cast<U>(typed[i]) | (most - static_cast<U>(typed[i]));
-    for (int lane = 0; lane < kLanes<U>; ++lane) sign |= signs[lane];
-    is_valid = static_cast<I>(sign) >= 0;
-  });
-  return is_valid;
-}
 
 Ids read_ids(Context& context, const IndexRule& rule) {
   const Ids ids = scan(context, rule.tensor->indices(), rule.tensor->elements());

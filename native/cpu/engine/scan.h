@@ -17,12 +17,9 @@ struct Ids {
 
 Ids read_ids(Context& context, const IndexRule& rule);
 
-// Whether `values[begin]` to `values[end - 1]` all lie in [0, count).
-bool all_below(Indices values, int64_t begin, int64_t end, int64_t count);
-
 // Calls `f` with a pointer of the indices' own type.
 template <class F>
-SEGOPS_SHARED void with_pointer(Indices indices, F&& f) {
+SEGOPS_SHARED auto with_pointer(Indices indices, F&& f) {
   return indices.wide ? f(static_cast<const int64_t*>(indices.data))
                       : f(static_cast<const int32_t*>(indices.data));
 }

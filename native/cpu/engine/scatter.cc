@@ -9,43 +9,51 @@ namespace segops::cpu::SEGOPS_ISA {
 namespace {
 
 // For rows of one element, grouping would cost more than the reduction. Fixed parts of the entries go
-// straight into a table each, and the tables are combined in order.
+// straight into a table each, and the tables are combined in order. Returns false, with the output
+// unwritten, if an id is not in [0, count).
 template <class T, class Reducer>
-void scatter_elements(Context& context, const ReducePlan& plan, const Ids& ids, Indices rows, int64_t count,
-                      void* output) {
+bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
+                      int64_t count, void* output) {
   const Finisher<T, Reducer> finisher(plan, output);
   const Wide<T> start = Reducer::template start<Wide<T>>();
   // Without counts, an empty segment passes for one that holds `start`.
   const bool needs_counts =
       finisher.is_mean || (finisher.initial ? !finisher.include_initial : finisher.empty_value != start);
-  const int64_t room = ids.size / greater<int64_t>(4 * count, 1 << 15);
+  const int64_t room = size / greater<int64_t>(4 * count, 1 << 15);
   const int64_t parts = room >= 16 ? 16 : room >= 8 ? 8 : room >= 4 ? 4 : room >= 1 ? 2 : 1;
   Wide<T>* const totals = context.scratch<Wide<T>>(parts * count);
   int64_t* const counts = needs_counts ? context.scratch<int64_t>(parts * count) : nullptr;
   const T* const data = plan.data.as<T>();
   const T* const weights = plan.weights.tensor ? plan.weights.tensor->as<T>() : nullptr;
 
-  context.parallel(parts, [=, size = ids.size, values = ids.values](int64_t part) {
+  std::atomic<bool> is_valid = true;
+  context.parallel(parts, [=, &is_valid](int64_t part) {
     Wide<T>* const total = totals + part * count;
     int64_t* const seen = counts ? counts + part * count : nullptr;
     std::fill_n(total, count, start);
     if (seen) std::fill_n(seen, count, 0);
     const int64_t begin = part_start(size, parts, part), end = part_start(size, parts, part + 1);
-    with_pointer(values, [&](const auto* id) {
-      if (!rows.data && !weights && !seen) {
-        for (int64_t i = begin; i < end; ++i) {
-          total[id[i]] = Reducer::template combine<Wide<T>>(total[id[i]], load_one(data + i));
-        }
-        return;
-      }
+    const auto add_each = [=](const auto* id, auto add) {
       for (int64_t i = begin; i < end; ++i) {
-        const Acc<T> value = load_one(data + rows[i]);
-        total[id[i]] =
-            Reducer::template combine<Wide<T>>(total[id[i]], weights ? value * load_one(weights + i) : value);
-        if (seen) ++seen[id[i]];
+        const uint64_t segment = id[i];
+        if (__builtin_expect(segment >= static_cast<uint64_t>(count), 0)) return false;
+        prefetch<1>(address(total) + static_cast<uint64_t>(id[lesser(i + 64, size - 1)]) * sizeof(*total));
+        total[segment] = Reducer::template combine<Wide<T>>(total[segment], add(i, segment));
       }
+      return true;
+    };
+    const bool is_done = with_pointer(ids, [=](const auto* id) {
+      if (!rows.data && !weights && !seen)
+        return add_each(id, [=](int64_t i, int64_t) { return load_one(data + i); });
+      return add_each(id, [=](int64_t i, int64_t segment) {
+        if (seen) ++seen[segment];
+        const Acc<T> value = load_one(data + rows[i]);
+        return weights ? value * load_one(weights + i) : value;
+      });
     });
+    if (!is_done) is_valid = false;
   });
+  if (!is_valid) return false;
 
   context.parallel_ranges(count, 8 * parts, [=](int64_t first, int64_t last) {
     for (int64_t segment = first; segment < last; ++segment) {
@@ -57,6 +65,13 @@ void scatter_elements(Context& context, const ReducePlan& plan, const Ids& ids, 
       }
       finisher.finish(segment, total, seen);
     }
+  });
+  return true;
+}
+
+bool starts_unsorted(const Tensor& index) {
+  return with_pointer(index.indices(), [&](const auto* id) {
+    return !std::is_sorted(id, id + lesser<int64_t>(index.elements(), 64));
   });
 }
 
@@ -78,17 +93,28 @@ Indices reorder(Context& context, const Ids& source, Indices entries) {
 
 void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
   const ReducePlan& rows = plan.reduce;
+  const Tensor& index = *plan.index.tensor;
+  void* output = nullptr;
+  const auto by_elements = [&](Indices ids, int64_t count) {
+    bool is_done = false;
+    with_reducer(rows.data.type, rows.reduction, [&](auto element, auto reducer) {
+      is_done = scatter_elements<decltype(element), decltype(reducer)>(
+          context, rows, ids, index.elements(), source ? source->values : Indices(), count, output);
+    });
+    return is_done;
+  };
+  // A pass over the index would be a good part of the work, and here it has nothing to tell but errors.
+  if (rows.data.width() == 1 && plan.count > 0 && plan.count <= index.elements() && starts_unsorted(index)) {
+    output = context.call.output(0, rows.data.with_leading({*plan.count}));
+    if (by_elements(index.indices(), *plan.count)) return;
+  }
+
   const Ids ids = read_ids(context, plan.index);
   const int64_t count = plan.count.value_or(ids.size ? ids.most + 1 : 0);
-  void* output = context.call.output(0, rows.data.with_leading({count}));
+  if (!output) output = context.call.output(0, rows.data.with_leading({count}));
   if (count == 0 || rows.data.width() == 0) return;
-
-  if (rows.data.width() == 1 && (!ids.is_sorted || ids.size / count < 32)) {
-    return with_reducer(rows.data.type, rows.reduction, [&](auto element, auto reducer) {
-      scatter_elements<decltype(element), decltype(reducer)>(
-          context, rows, ids, source ? source->values : Indices(), count, output);
-    });
-  }
+  if (rows.data.width() == 1 && (!ids.is_sorted || ids.size / count < 32))
+    return void(by_elements(ids.values, count));
   if (!rows.weights.tensor) {
     const Groups groups = group_dense(context, ids, count, source);
     reduce(context, rows, {groups.runs, groups.members, {}}, output);

@@ -31,7 +31,7 @@ Selection without_padding(Context& context, const Selection& all, int64_t paddin
 void run(const EmbeddingBag& op, Context& context) {
   const BagPlan plan(op, context.call);
   const Tensor& indices = *plan.indices.tensor;
-  Selection selection{{}, indices.indices(), {}, false};
+  Selection selection{{}, indices.indices(), {}};
   if (plan.segments) selection.runs = read_runs(context, *plan.segments);
   void* output = context.call.output(0, plan.shape());
   if (plan.reduce.data.width() == 0) return void(read_ids(context, plan.indices));

@@ -1,4 +1,4 @@
-#include <utility>
+#include <algorithm>
 #include <vector>
 
 #include "cpu/resize/resize.h"
@@ -9,52 +9,135 @@ namespace {
 
 // Windows may hold millions of elements, so they are summed in float64.
 template <class T>
-void average(const InterpolatePlan& plan, const Patch& patch, T* y) {
-  const Geometry& g = plan.geometry;
-  const int64_t inner = g.inner;
-  std::vector<Window> windows;
-  for (int64_t j = patch.first_column; j < patch.end_column; ++j) windows.push_back(g.width.window(j));
-  std::vector<double> sums(patch.columns() * inner);
+using Doubles = VectorOf<double, kLanes<T>>;
 
-  const auto add_row = [&](const T* row) {
-    double* sum = sums.data();
-    for (const Window window : windows) {
-      if (inner == 1) {
-        double total = *sum;
-        for (int64_t w = window.begin; w < window.end; ++w) total += load_one(row + w);
-        *sum = total;
-      }
-      for (int64_t w = window.begin; inner > 1 && w < window.end; ++w) {
-        for (int64_t c = 0; c < inner; ++c) sum[c] += load_one(row + w * inner + c);
-      }
-      sum += inner;
+template <class T>
+SEGOPS_INLINE void add_row(double* sums, const T* row, int64_t count, bool is_first) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    prefetch<1>(address(row + i) + 1024);
+    const auto values = __builtin_convertvector(load(row + i), Doubles<T>);
+    // A vector at a time, or the compiler goes through memory for a type that is wider than a register.
+    SEGOPS_UNROLL for (int part = 0; part < kLanes<T>; part += kLanes<double>) {
+      Vec<double> some;
+      SEGOPS_UNROLL for (int lane = 0; lane < kLanes<double>; ++lane) some[lane] = values[part + lane];
+      store(sums + i + part, is_first ? some : load(sums + i + part) + some);
+    }
+  }
+  for (; i < count; ++i) sums[i] = (is_first ? 0 : sums[i]) + load_one(row + i);
+}
+
+// Adds the `pixels` of the input columns in `part` to the sums of the windows that hold them.
+void add_columns(const std::vector<Window>& windows, Window part, const double* pixels, int64_t inner,
+                 double* sums) {
+  auto window = std::partition_point(windows.begin(), windows.end(),
+                                     [&](const Window& w) { return w.end <= part.begin; });
+  const auto each_window = [&](auto add) {
+    for (sums += (window - windows.begin()) * inner; window < windows.end() && window->begin < part.end;
+         ++window, sums += inner) {
+      add(greater(window->begin, part.begin) - part.begin, lesser(window->end, part.end) - part.begin);
     }
   };
+  if (inner > 1) {
+    return each_window([&](int64_t begin, int64_t end) {
+      for (int64_t w = begin; w < end; ++w) add_row(sums, pixels + w * inner, inner, false);
+    });
+  }
+  each_window([&](int64_t begin, int64_t end) {
+    double sum = *sums + pixels[begin];
+    for (int64_t w = begin + 1; w < end; ++w) sum += pixels[w];
+    *sums = sum;
+  });
+}
+
+// Writes each sum divided by its size. `size_at(i, A{})` gives one size, or a vector of them, from place i.
+template <class T, class SizeAt>
+SEGOPS_INLINE void take_means(const double* sums, int64_t count, T* to, SizeAt size_at) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    store(to + i, __builtin_convertvector(read<Doubles<T>>(sums + i) / size_at(i, Doubles<T>{}), Vec<T>));
+  }
+  for (; i < count; ++i) store_one(to + i, static_cast<Acc<T>>(sums[i] / size_at(i, double{})));
+}
+
+double length(Window window) { return static_cast<double>(window.end - window.begin); }
+
+// Calls `f(row, is_first)` for each input row under an output row's windows.
+template <class T, class F>
+SEGOPS_INLINE void each_input_row(const InterpolatePlan& plan, int64_t outer, Window depth, Window height,
+                                  F f) {
+  const Geometry& g = plan.geometry;
+  for (int64_t d = depth.begin; d < depth.end; ++d) {
+    for (int64_t h = height.begin; h < height.end; ++h) {
+      f(plan.x.as<T>() + input_row(g, outer, d, h) * g.width.in * g.inner,
+        d == depth.begin && h == height.begin);
+    }
+  }
+}
+
+// Pixels of a vector or more are added up one by one.
+template <class T>
+void average_wide(const InterpolatePlan& plan, const Patch& patch, const std::vector<Window>& windows, T* y) {
+  const Geometry& g = plan.geometry;
+  const int64_t inner = g.inner;
+  std::vector<double> buffer(inner);
+  double* const sums = buffer.data();
   patch.each_row(g, [&](int64_t row, int64_t outer, int64_t out_d, int64_t out_h) {
     const Window depth = g.depth.window(out_d), height = g.height.window(out_h);
-    for (int64_t d = depth.begin; d < depth.end; ++d) {
-      for (int64_t h = height.begin; h < height.end; ++h) {
-        add_row(plan.x.as<T>() + input_row(g, outer, d, h) * g.width.in * inner);
-      }
-    }
-    const int64_t rows = (depth.end - depth.begin) * (height.end - height.begin);
     T* to = y + (row * g.width.out + patch.first_column) * inner;
-    double* sum = sums.data();
     for (const Window window : windows) {
-      const double count = static_cast<double>(rows * (window.end - window.begin));
-      for (int64_t c = 0; c < inner; ++c)
-        store_one(to++, static_cast<Acc<T>>(std::exchange(*sum++, 0) / count));
+      each_input_row<T>(plan, outer, depth, height, [=](const T* from, bool is_first) SEGOPS_INLINE_LAMBDA {
+        if (is_first) add_row(sums, from + window.begin * inner, inner, true);
+        for (int64_t w = window.begin + is_first; w < window.end; ++w)
+          add_row(sums, from + w * inner, inner, false);
+      });
+      const double size = length(depth) * length(height) * length(window);
+      take_means(sums, inner, to, [=](int64_t, auto zero) { return zero + size; });
+      to += inner;
     }
+  });
+}
+
+// For narrower ones the input rows are added up first, which vectorises, a part of their columns at a time.
+template <class T>
+void average_narrow(const InterpolatePlan& plan, const Patch& patch, const std::vector<Window>& windows,
+                    T* y) {
+  constexpr int64_t kPartElements = 2048;
+  const Geometry& g = plan.geometry;
+  const int64_t inner = g.inner, count = patch.columns() * inner;
+  const Window all{windows.front().begin, windows.back().end};
+  const int64_t step = lesser(kPartElements / inner, all.end - all.begin);
+  std::vector<double> pixels(step * inner), sums(count), widths;
+  for (const Window window : windows) widths.insert(widths.end(), inner, length(window));
+
+  patch.each_row(g, [&](int64_t row, int64_t outer, int64_t out_d, int64_t out_h) {
+    const Window depth = g.depth.window(out_d), height = g.height.window(out_h);
+    std::fill(sums.begin(), sums.end(), 0.0);
+    for (int64_t begin = all.begin; begin < all.end; begin += step) {
+      const Window part{begin, lesser(begin + step, all.end)};
+      each_input_row<T>(plan, outer, depth, height, [&](const T* from, bool is_first) {
+        add_row(pixels.data(), from + begin * inner, (part.end - begin) * inner, is_first);
+      });
+      add_columns(windows, part, pixels.data(), inner, sums.data());
+    }
+    take_means(sums.data(), count, y + (row * g.width.out + patch.first_column) * inner,
+               [width = widths.data(), rows = length(depth) * length(height)](int64_t i, auto zero) {
+                 return read<decltype(zero)>(width + i) * rows;
+               });
   });
 }
 
 }  // namespace
 
 void resize_area(Context& context, const InterpolatePlan& plan, void* y) {
+  const Geometry& g = plan.geometry;
   with_float_type(plan.x.type, [&](auto element) {
     using T = decltype(element);
-    for_each_patch(context, plan.geometry, sizeof(T),
-                   [&](const Patch& patch) { average(plan, patch, static_cast<T*>(y)); });
+    for_each_patch(context, g, sizeof(T), [&](const Patch& patch) {
+      std::vector<Window> windows;
+      for (int64_t j = patch.first_column; j < patch.end_column; ++j) windows.push_back(g.width.window(j));
+      (g.inner < kLanes<T> ? average_narrow<T> : average_wide<T>)(plan, patch, windows, static_cast<T*>(y));
+    });
   });
 }
 
