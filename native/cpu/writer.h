@@ -5,12 +5,16 @@
 #include "cpu/common/context.h"
 #include "cpu/simd.h"
 
+// Smaller outputs are likely to be still in the cache when the next node reads them. The fuzzer lowers this.
+#ifndef SEGOPS_LEAST_STREAMED_BYTES
+#define SEGOPS_LEAST_STREAMED_BYTES (8 << 20)
+#endif
+
 namespace segops::cpu::SEGOPS_ISA {
 
-// Smaller outputs are likely to be still in the cache when the next node reads them.
 inline bool should_stream([[maybe_unused]] const void* output, [[maybe_unused]] int64_t bytes) {
 #ifdef __x86_64__
-  return bytes >= 8 << 20 && address(output) % kLineBytes == 0;
+  return bytes >= SEGOPS_LEAST_STREAMED_BYTES && address(output) % kLineBytes == 0;
 #else
   return false;
 #endif

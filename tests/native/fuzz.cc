@@ -3,11 +3,17 @@
 // The bytes choose an operator, its attributes, and each input's presence, type, shape and values. Choices
 // lean towards ones that fit together, so that most calls get past validation. Every buffer is a heap block
 // of exactly its size, for ASan to guard.
+//
+// Each call runs twice, with its tasks in opposite orders and other bytes in its fresh memory. The results
+// must be the same, so no output depends on the threads, or shows what its memory held before.
 #include <fuzzer/FuzzedDataProvider.h>
+#include <sanitizer/asan_interface.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <string>
 
 #include "core/error.h"
 #include "cpu/common/dispatch.h"
@@ -20,10 +26,17 @@ constexpr int64_t kMostBytes = 1 << 20;
 
 class Blocks {
  public:
-  void* add(size_t bytes) { return blocks_.emplace_back(new char[bytes]).get(); }
+  // It starts `offset` bytes into a cache line.
+  char* add(size_t bytes, int fill, size_t offset = 0) {
+    void* block = nullptr;
+    if (posix_memalign(&block, 64, offset + bytes)) __builtin_trap();
+    blocks_.emplace_back(block, std::free);
+    ASAN_POISON_MEMORY_REGION(block, offset);
+    return static_cast<char*>(std::memset(static_cast<char*>(block) + offset, fill, bytes));
+  }
 
  private:
-  std::vector<std::unique_ptr<char[]>> blocks_;
+  std::vector<std::unique_ptr<void, void (*)(void*)>> blocks_;
 };
 
 class Chooser {
@@ -43,7 +56,9 @@ class Chooser {
   // Often one that has been used before, as most operators need some dimensions to agree.
   int64_t dimension() {
     if (!used_.empty() && below(2) == 0) return used_[below(used_.size())];
-    return used_.emplace_back(rarely() ? number() & INT64_MAX : below(8) == 7 ? below(40000) : below(20));
+    if (rarely()) return used_.emplace_back(number() & INT64_MAX);
+    const int64_t kind = below(8);
+    return used_.emplace_back(kind == 7 ? below(40000) : kind == 6 ? 8 * below(40) : below(20));
   }
 
   float real() {
@@ -103,9 +118,9 @@ bool make_input(Chooser& choose, const InputSpec& spec, Tensor* inputs, size_t p
   }
   if (tensor.bytes() > kMostBytes) return false;
 
-  void* data = blocks.add(tensor.bytes());
+  const int fill = static_cast<int>(choose.below(256));
+  void* data = blocks.add(tensor.bytes(), fill, 8 * choose.below(8));
   tensor.data = tensor.bytes() ? data : nullptr;
-  std::memset(data, static_cast<int>(choose.below(256)), tensor.bytes());
   if (spec.is_data) return true;
   if (type == DType::kInt32) fill_indices(choose, static_cast<int32_t*>(data), tensor.elements());
   if (type == DType::kInt64) fill_indices(choose, static_cast<int64_t*>(data), tensor.elements());
@@ -116,36 +131,48 @@ bool make_input(Chooser& choose, const InputSpec& spec, Tensor* inputs, size_t p
 
 class FuzzCall final : public Call {
  public:
-  FuzzCall(const Signature& signature, const Tensor* inputs, size_t outputs)
-      : Call(signature, inputs, {kMostBytes, "the fuzzer's limit"}), outputs_(outputs) {}
+  FuzzCall(const Signature& signature, const Tensor* inputs, size_t outputs, int fill)
+      : Call(signature, inputs, {kMostBytes, "the fuzzer's limit"}), outputs_(outputs), fill_(fill) {}
 
   size_t output_count() const override { return outputs_; }
   bool has_output(size_t position) const override { return position < outputs_; }
 
+  std::string results() const {
+    std::string all;
+    for (const std::string_view result : results_) all += result;
+    return all;
+  }
+
  private:
   void* allocate_output(size_t, DType type, const Shape& shape) override {
     const int64_t bytes = Tensor{type, shape}.bytes();
-    return bytes ? blocks_.add(bytes) : nullptr;
+    if (bytes == 0) return nullptr;
+    char* const data = blocks_.add(bytes, fill_);
+    results_.emplace_back(data, bytes);
+    return data;
   }
 
   size_t outputs_;
+  int fill_;
+  std::vector<std::string_view> results_;
   Blocks blocks_;
 };
 
 class FuzzContext final : public cpu::Context {
  public:
-  explicit FuzzContext(Call& call) : cpu::Context(call) {}
+  FuzzContext(Call& call, int fill) : cpu::Context(call), fill_(fill) {}
 
  private:
   void run_tasks(int64_t count, void (*task)(void*, size_t), void* state) override {
-    while (count-- > 0) task(state, count);
+    for (int64_t i = 0; i < count; ++i) task(state, fill_ ? count - 1 - i : i);
   }
   // Scratch in proportion to the inputs and outputs stays far below this.
   void* allocate(size_t bytes) override {
     if (bytes > 64 * kMostBytes) __builtin_trap();
-    return blocks_.add(bytes);
+    return blocks_.add(bytes, fill_);
   }
 
+  int fill_;
   Blocks blocks_;
 };
 
@@ -162,14 +189,18 @@ void fuzz(Chooser& choose) {
   for (size_t i = 0; i < signature.input_count; ++i) {
     if (!make_input(choose, signature.inputs[i], inputs, i, blocks)) return;
   }
-  try {
-    signature.check(inputs);
-    FuzzCall call(signature, inputs, outputs);
-    FuzzContext context(call);
-    cpu::SEGOPS_ISA::run(op, context);
-  } catch (const InvalidInput&) {
-    // A refusal is a right answer. Any other exception is a finding.
-  }
+  const auto outcome = [&](int fill) -> std::string {
+    try {
+      signature.check(inputs);
+      FuzzCall call(signature, inputs, outputs, fill);
+      FuzzContext context(call, fill);
+      cpu::SEGOPS_ISA::run(op, context);
+      return call.results();
+    } catch (const InvalidInput& refusal) {
+      return refusal.what();  // A right answer. Any other exception is a finding.
+    }
+  };
+  if (outcome(0) != outcome(0xa5)) __builtin_trap();
 }
 
 }  // namespace

@@ -4,17 +4,13 @@
 namespace segops::cuda {
 namespace {
 
-struct Row {
-  int64_t outer, d, h;
-};
-
 template <class T>
 struct Image {
   const T* x;
   Geometry g;
 
   SEGOPS_DEVICE const T* row(int64_t outer, int64_t d, int64_t h) const {
-    return x + ((outer * g.depth.in + d) * g.height.in + h) * g.width.in * g.inner;
+    return x + g.input_row(outer, d, h) * g.width.in * g.inner;
   }
 };
 
@@ -23,7 +19,7 @@ struct Image {
 template <class T>
 struct Nearest : Image<T> {
   template <int kCount>
-  SEGOPS_DEVICE Pack<T, kCount> sample(Row at, int64_t w, int64_t c) const {
+  SEGOPS_DEVICE Pack<T, kCount> sample(RowPlace at, int64_t w, int64_t c) const {
     const Geometry& g = this->g;
     return load_pack<kCount>(this->row(at.outer, g.depth.nearest(at.d), g.height.nearest(at.h)) +
                              g.width.nearest(w) * g.inner + c);
@@ -33,7 +29,7 @@ struct Nearest : Image<T> {
 template <class T, int kDepthTaps, int kHeightTaps, int kWidthTaps>
 struct Blend : Image<T> {
   template <int kCount>
-  SEGOPS_DEVICE Pack<T, kCount> sample(Row at, int64_t w, int64_t c) const {
+  SEGOPS_DEVICE Pack<T, kCount> sample(RowPlace at, int64_t w, int64_t c) const {
     using A = Acc<T>;
     const Geometry& g = this->g;
     const auto depth = g.depth.template taps<A, kDepthTaps>(at.d);
@@ -58,7 +54,7 @@ struct Blend : Image<T> {
 template <class T>
 struct Area : Image<T> {
   template <int kCount>
-  SEGOPS_DEVICE Pack<T, 1> sample(Row at, int64_t w, int64_t c) const {
+  SEGOPS_DEVICE Pack<T, 1> sample(RowPlace at, int64_t w, int64_t c) const {
     const Geometry& g = this->g;
     const Window depth = g.depth.window(at.d), height = g.height.window(at.h), width = g.width.window(w);
     double sum = 0;
@@ -83,8 +79,7 @@ struct WritePack {
     const Geometry& g = sampler.g;
     const int64_t row_packs = g.width.out * g.inner / kPack, row = i / row_packs,
                   first = (i - row * row_packs) * kPack;
-    const int64_t plane = row / g.height.out, outer = g.depth.out == 1 ? plane : plane / g.depth.out;
-    const Row at{outer, plane - outer * g.depth.out, row - plane * g.height.out};
+    const RowPlace at = g.output_row(row);
     Pack<T, kPack> pack;
     if constexpr (kOfChannels) {
       pack = sampler.template sample<kPack>(at, first / g.inner, first % g.inner);
@@ -101,7 +96,7 @@ template <class Sampler, int kMostPixels = 16, class T>
 void resize(const Context& context, const InterpolatePlan& plan, T* y) {
   const Geometry& g = plan.geometry;
   const Sampler sampler{{plan.x.as<T>(), g}};
-  const int64_t elements = g.outer * g.depth.out * g.height.out * g.width.out * g.inner;
+  const int64_t elements = g.output_rows() * g.width.out * g.inner;
   if constexpr (kMostPixels > 0) {
     constexpr int kPack = kFullPack<T>, kPixels = kMostPixels < kPack ? kMostPixels : kPack;
     if (g.inner == 1 && allows_full_packs<T>(g.width.out, {y})) {

@@ -69,10 +69,24 @@ struct Axis {
   }
 };
 
+struct RowPlace {
+  int64_t outer, d, h;
+};
+
 // X as [outer, depth, height, width, inner], whatever its rank and layout.
 struct Geometry {
   int64_t outer = 0, inner = 0;
   Axis depth, height, width;
+
+  // The rows of both tensors are numbered through [outer, depth, height].
+  SEGOPS_SHARED int64_t output_rows() const { return outer * depth.out * height.out; }
+  SEGOPS_SHARED RowPlace output_row(int64_t row) const {
+    const int64_t plane = row / height.out, image = depth.out == 1 ? plane : plane / depth.out;
+    return {image, plane - image * depth.out, row - plane * height.out};
+  }
+  SEGOPS_SHARED int64_t input_row(int64_t image, int64_t d, int64_t h) const {
+    return (image * depth.in + d) * height.in + h;
+  }
 };
 
 struct InterpolatePlan {

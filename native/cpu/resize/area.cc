@@ -69,7 +69,7 @@ SEGOPS_INLINE void each_input_row(const InterpolatePlan& plan, int64_t outer, Wi
   const Geometry& g = plan.geometry;
   for (int64_t d = depth.begin; d < depth.end; ++d) {
     for (int64_t h = height.begin; h < height.end; ++h) {
-      f(plan.x.as<T>() + input_row(g, outer, d, h) * g.width.in * g.inner,
+      f(plan.x.as<T>() + g.input_row(outer, d, h) * g.width.in * g.inner,
         d == depth.begin && h == height.begin);
     }
   }

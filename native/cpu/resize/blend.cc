@@ -145,7 +145,7 @@ template <class T, int kDepthTaps, int kHeightTaps, int kWidthTaps>
 void blend(Context& context, const InterpolatePlan& plan, T* y) {
   constexpr int kRows = kDepthTaps * kHeightTaps;
   const Geometry& g = plan.geometry;
-  const bool streaming = should_stream(y, output_rows(g) * g.width.out * g.inner * sizeof(T));
+  const bool streaming = should_stream(y, g.output_rows() * g.width.out * g.inner * sizeof(T));
   for_each_patch(context, g, sizeof(T), [&](const Patch& patch) {
     RowCache<T, kWidthTaps, kRows> cache(plan, patch);
     Writer writer(y, streaming);
@@ -155,7 +155,7 @@ void blend(Context& context, const InterpolatePlan& plan, T* y) {
       int64_t wanted[kRows];
       Acc<T> weights[kRows];
       SEGOPS_UNROLL for (int k = 0; k < kRows; ++k) {
-        wanted[k] = input_row(g, outer, depth.index[k / kHeightTaps], height.index[k % kHeightTaps]);
+        wanted[k] = g.input_row(outer, depth.index[k / kHeightTaps], height.index[k % kHeightTaps]);
         weights[k] = depth.weight[k / kHeightTaps] * height.weight[k % kHeightTaps];
       }
       const Acc<T>* rows[kRows];

@@ -10,7 +10,7 @@ template <class F>
 void each_pair(const InterpolatePlan& plan, const Patch& patch, int64_t pixel, char* y, F&& f) {
   const Geometry& g = plan.geometry;
   patch.each_row(g, [&](int64_t row, int64_t outer, int64_t d, int64_t h) {
-    f(plan.x.as<char>() + input_row(g, outer, g.depth.nearest(d), g.height.nearest(h)) * g.width.in * pixel,
+    f(plan.x.as<char>() + g.input_row(outer, g.depth.nearest(d), g.height.nearest(h)) * g.width.in * pixel,
       y + (row * g.width.out + patch.first_column) * pixel);
   });
 }
@@ -59,7 +59,7 @@ void pick_units(const InterpolatePlan& plan, const Patch& patch, int64_t pixel, 
 void resize_nearest(Context& context, const InterpolatePlan& plan, void* output) {
   const Geometry& g = plan.geometry;
   const int64_t size = size_of(plan.x.type), pixel = g.inner * size;
-  const bool streaming = should_stream(output, output_rows(g) * g.width.out * pixel);
+  const bool streaming = should_stream(output, g.output_rows() * g.width.out * pixel);
   char* y = static_cast<char*>(output);
   for_each_patch(context, g, size, [&](const Patch& patch) {
     Writer writer(y, streaming);

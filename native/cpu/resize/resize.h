@@ -10,7 +10,7 @@ void resize_nearest(Context& context, const InterpolatePlan& plan, void* y);
 void resize_blend(Context& context, const InterpolatePlan& plan, Mode mode, void* y);
 void resize_area(Context& context, const InterpolatePlan& plan, void* y);
 
-// Some columns of some output rows. Rows are numbered through [outer, depth, height].
+// Some columns of some output rows.
 struct Patch {
   int64_t first_row, end_row;
   int64_t first_column, end_column;
@@ -20,8 +20,7 @@ struct Patch {
   // Calls `f(row, outer, depth, height)` for each row.
   template <class F>
   void each_row(const Geometry& g, F&& f) const {
-    int64_t h = first_row % g.height.out, d = first_row / g.height.out % g.depth.out;
-    int64_t outer = first_row / g.height.out / g.depth.out;
+    auto [outer, d, h] = g.output_row(first_row);
     for (int64_t row = first_row; row < end_row; ++row) {
       f(row, outer, d, h);
       if (++h < g.height.out) continue;
@@ -33,18 +32,11 @@ struct Patch {
   }
 };
 
-inline int64_t output_rows(const Geometry& g) { return g.outer * g.depth.out * g.height.out; }
-
-// The number of an input row.
-inline int64_t input_row(const Geometry& g, int64_t outer, int64_t d, int64_t h) {
-  return (outer * g.depth.in + d) * g.height.in + h;
-}
-
 // Runs `f(patch)` over the output. Patches are narrow enough that their tables and rows stay in the cache.
 template <class F>
 void for_each_patch(Context& context, const Geometry& g, int64_t element_bytes, F&& f) {
   constexpr int64_t kPatchElements = 4096;
-  const int64_t rows = output_rows(g), pixel = g.inner * element_bytes;
+  const int64_t rows = g.output_rows(), pixel = g.inner * element_bytes;
   const int64_t strips = ceil_div(g.width.out, greater<int64_t>(1, kPatchElements / g.inner));
   const int64_t tasks =
       task_count((rows * g.width.out + g.outer * g.depth.in * g.height.in * g.width.in) * pixel);
