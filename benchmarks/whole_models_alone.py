@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 
 from onnx_segops.benchmarks.harness import Bench
+from onnx_segops.benchmarks.memory import megabytes
 from onnx_segops.benchmarks.timing import median_times, time_once
 
-_STATUS = Path("/proc/self/status")
 _LONG_RUN = 0.5  # seconds
 
 
@@ -39,21 +39,14 @@ def run_alone(model: onnx.ModelProto, feeds: Mapping[str, Any], threads: int) ->
     return Usage(*json.loads(finished.stdout))
 
 
-def _megabytes(field: str, base: float | None = 0) -> float | None:
-    if base is None or not _STATUS.exists():
-        return None
-    line = next(line for line in _STATUS.read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) * 1024 / 1e6 - base
-
-
 def _measure(folder: str, threads: str) -> Usage:
     model, feeds = onnx.load(Path(folder, "model.onnx")), dict(np.load(Path(folder, "feeds.npz")))
-    base = _megabytes("VmRSS")
+    base = megabytes("VmRSS")
     run = Bench(int(threads)).ours(model, feeds)
     first = time_once(run)
-    once = _megabytes("VmHWM", base)
+    once = megabytes("VmHWM", base)
     seconds = min(first, time_once(run)) if first > _LONG_RUN else median_times({"run": run}, 0.1, 3)["run"]
-    return Usage(seconds, once, _megabytes("VmHWM", base))
+    return Usage(seconds, once, megabytes("VmHWM", base))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,13 @@ if [ ! -d "$work/packages" ]; then
     click numpy onnx onnx-ir onnxruntime onnxruntime-extensions onnxscript pytest rich
 fi
 
+# onnxruntime crashes on import if it reads the host's /proc/cpuinfo. qemu looks in this folder first.
+mkdir -p "$work/root/proc"
+for ((core = 0; core < $(nproc --all); ++core)); do
+  printf 'processor\t: %d\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\nCPU architecture: 8\n' $core
+  printf 'CPU variant\t: 0x4\nCPU part\t: 0xd0c\nCPU revision\t: 1\n\n'
+done >"$work/root/proc/cpuinfo"
+
 cmake -S . -B "$work/build" -DCMAKE_BUILD_TYPE=Release -DSEGOPS_CUDA=off -DSEGOPS_WERROR=ON \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 cmake --build "$work/build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"

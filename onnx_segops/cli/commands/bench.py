@@ -44,17 +44,31 @@ def command(
     chosen = _matching(suite, only)
     if bench.torch is None:
         click.echo("torch is not installed, so its peers are missing and the targets do not apply.", err=True)
-    results = [measure(workload, bench) for workload in with_progress(chosen, lambda w: w.name)]
+    results: list[Result] = []
+    try:
+        for workload in with_progress(chosen, lambda w: w.name):
+            results.append(measure(workload, bench))
+    finally:  # The sweep takes minutes, so an interruption keeps the rows that are done.
+        if results:
+            _report(results, bench, judged=not quick and bench.torch is not None)
+            _write_json(json_path, results)
 
-    judged = not quick and bench.torch is not None
+
+def _report(results: list[Result], bench: Bench, judged: bool) -> None:
     headers = ["workload", "ours", "floor", "fastest peer", "its time", "faster by", "target"]
     print_table(headers, [_row(result, judged) for result in results])
-    click.echo(f"\n{threads} threads. The floor assumes {bench.bandwidth / 1e9:.1f} GB/s, measured here.")
-    _write_json(json_path, results)
+    click.echo(
+        f"\n{bench.threads} threads. The floor assumes {bench.bandwidth / 1e9:.1f} GB/s, measured here."
+    )
 
 
 def _matching(suite: list[Any], pattern: str) -> list[Any]:
-    chosen = [workload for workload in suite if re.search(pattern, workload.name)]
+    try:
+        chosen = [workload for workload in suite if re.search(pattern, workload.name)]
+    except re.error as error:
+        raise click.BadParameter(
+            f"{pattern!r} is no regular expression: {error}", param_hint="--only"
+        ) from None
     if not chosen:
         raise click.BadParameter(f"no workload matches {pattern!r}", param_hint="--only")
     return chosen
