@@ -29,10 +29,22 @@ LEFT_OUT = [
     "--ignore=tests/cuda/test_emulator.py",
     "-m=not large",
 ]
-NEED_PYTHON_BACKEND = [
-    f"--deselect=tests/test_cli.py::{name}"
-    for name in ("test_demo", "test_info", "test_run_writes_outputs_and_fetched_tensors[python]")
-]
+NEED_PYTHON_BACKEND = (
+    "tests/test_cli.py::test_demo",
+    "tests/test_cli.py::test_info",
+    "tests/test_cli.py::test_run_writes_outputs_and_fetched_tensors[python]",
+)
+MEET_OLD_FAULTS = (
+    # Before 1.27, onnxruntime takes one overload of a local function for all of them.
+    "tests/passes/test_commands.py::test_portable_and_lower",
+    "tests/passes/test_exports.py::test_the_way_back[dlrm",
+    "tests/passes/test_whole_models.py::test_portable_models_go_through_every_pass",
+    # onnx 1.19's inference lists every axis that a shape input declares, until the memory is gone.
+    *(
+        f"tests/passes/test_scaling.py::test_declared_sizes_cost_nothing[big = {node}]"
+        for node in ("ConstantOfShape(long)", "Reshape(x, long)", "Expand(x, long)")
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -40,15 +52,15 @@ class Row:
     python: str
     runtime: str
     is_oldest: bool = False
-    has_python_backend: bool = True
+    deselected: tuple[str, ...] = ()
 
 
 ROWS = {
-    "oldest-cpu": Row("3.11", "onnxruntime", is_oldest=True),
-    "oldest-gpu": Row("3.11", "onnxruntime-gpu", is_oldest=True),
+    "oldest-cpu": Row("3.11", "onnxruntime", is_oldest=True, deselected=MEET_OLD_FAULTS),
+    "oldest-gpu": Row("3.11", "onnxruntime-gpu", is_oldest=True, deselected=MEET_OLD_FAULTS),
     "extensions": Row("3.13", "onnxruntime"),  # The last Python that has the python backend.
-    "newest-cpu": Row("3.14", "onnxruntime", has_python_backend=False),
-    "newest-gpu": Row("3.14", "onnxruntime-gpu", has_python_backend=False),
+    "newest-cpu": Row("3.14", "onnxruntime", deselected=NEED_PYTHON_BACKEND),
+    "newest-gpu": Row("3.14", "onnxruntime-gpu", deselected=NEED_PYTHON_BACKEND),
 }
 
 
@@ -94,7 +106,7 @@ def main() -> int:
         print(f"== {name}", flush=True)
         row = ROWS[name]
         python = install(row, arguments.folder.resolve() / name)
-        tests = [*LEFT_OUT, *([] if row.has_python_backend else NEED_PYTHON_BACKEND), *sys.argv[split + 1 :]]
+        tests = [*LEFT_OUT, *(f"--deselect={test}" for test in row.deselected), *sys.argv[split + 1 :]]
         commands = [["onnx_segops", "info"], ["pytest", "-q", *tests]]
         passed[name] = all(
             subprocess.run([python, "-m", *command], cwd=ROOT, env=environment).returncode == 0
