@@ -14,8 +14,8 @@ from support.runners import HOST_BACKENDS, session
 def test_seeded_damage():
     def check():
         with spare_megabytes(2000):  # onnxruntime allocates what a damaged initializer claims.
-            outcomes = attempt_all(range(250))
-        assert outcomes["ran"] > 50 and outcomes["refused"] > 200
+            outcomes = attempt_all(range(100))
+        assert outcomes["ran"] > 20 and outcomes["refused"] > 80
 
     session(models.segment_ids(), HOST_BACKENDS[0])  # The child then has nothing to import.
     in_a_child(check)

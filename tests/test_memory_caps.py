@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx_segops as segops
@@ -140,6 +141,14 @@ def test_whichever_allocation_fails_the_session_goes_on(backend, opened_first):
 
     session(model, backend)
     in_a_child(check)
+
+
+@each_backend
+def test_a_cap_after_the_file_is_gone(backend, tmp_path):
+    onnx.save(models.segment_ids(), tmp_path / "m.onnx")
+    s = session(tmp_path / "m.onnx", backend)
+    (tmp_path / "m.onnx").unlink()
+    capped(lambda: np.testing.assert_equal(s.run(None, {"segments": i([0, 1])}), [[1]]), backend)
 
 
 @each_backend

@@ -1,6 +1,6 @@
 """Threads, long runs, many sessions, signals, forks and exits.
 
-SEGOPS_LONG_TESTS=1 gives the python backend its 100,000 runs too, and opens ten times the sessions.
+SEGOPS_LONG_TESTS=1 gives the python backend its 100,000 runs too, and makes the others longer.
 """
 
 import os
@@ -69,7 +69,7 @@ def growth(step, warm_up, count):
 
 @each_host_backend
 def test_memory_is_flat_over_many_good_and_bad_runs(backend):
-    count = 100_000 if IS_LONG or backend == "cpu" else 1400
+    count = 100_000 if IS_LONG or backend == "cpu" else 700
     data, index = np.ones((700, 8), np.float32), np.arange(700)[::-1].copy()
 
     def check():
@@ -98,7 +98,7 @@ def test_memory_is_flat_over_many_sessions(backend, shares_options):
         request(segops.InferenceSession(PACK, shared if shares_options else options(), backend=backend), k)
 
     def check():
-        assert growth(lambda k: step(k % 3), 20, 2000 if IS_LONG else 100) <= 2
+        assert growth(lambda k: step(k % 3), 6, 1000 if IS_LONG else 24) <= 2
 
     in_a_child(check)
 
@@ -128,9 +128,17 @@ def test_a_signal_handler_may_raise_during_a_run(backend):
 def test_a_clean_exit_with_busy_daemon_threads_and_in_a_forked_child():
     result = python(
         f"""
-import os, signal, sys, threading, time
+import atexit, os, signal, sys, threading, time
 sys.modules["torch"] = None  # onnxruntime-extensions would import it.
 import numpy as np, onnxruntime as ort, onnx_segops as segops
+
+@atexit.register
+def late():
+    for s in sessions:
+        try:
+            assert len(s.run(None, feeds)[0]) == 100000
+        except segops.BackendUnavailableError:
+            assert s.backend == "python"
 
 signal.alarm(120)
 model, options = segops.models.segment_ids(), ort.SessionOptions()

@@ -1,4 +1,4 @@
-"""Keeps from onnxruntime-extensions what it would abort on: a failed allocation, or a signal's exception."""
+"""Keeps from onnxruntime-extensions what it would abort on: a failed allocation, a signal, a late run."""
 
 import contextlib
 import functools
@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+
+from onnx_segops.errors import BackendUnavailableError
+from onnx_segops.runtime import lifetime
 
 # For the small allocations around a large one.
 _SPARE_BYTES = 1 << 21
@@ -36,6 +39,12 @@ def require_memory(size: int, purpose: str) -> None:
 @contextlib.contextmanager
 def guarded_run() -> Iterator[None]:
     """Under a cap, runs take turns, so that none takes the memory that another has just found free."""
+    if lifetime.exiting_thread:  # The extension's exit handler frees what its ops call.
+        lifetime.stop_if_exiting()
+        raise BackendUnavailableError(
+            "backend 'python' is unavailable while the interpreter exits: register the exit handler after "
+            "opening the session, or use backend cpu"
+        )
     with _turn if is_memory_capped() else contextlib.nullcontext(), _signals_deferred():
         yield
 

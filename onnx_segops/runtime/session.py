@@ -137,9 +137,8 @@ class InferenceSession(ort.InferenceSession):
     ) -> list[Any]:
         """The named outputs, or all the declared ones."""
         try:
-            if not output_names:
-                return self._evaluate(self._output_names, input_feed, run_options)
-            return self._evaluate(self._checked(output_names), input_feed, run_options)
+            names = self._checked(output_names) if output_names else self._output_names
+            return self._evaluate(names, input_feed, run_options)
         except Exception as error:
             raise translate(error) from None
 
@@ -168,7 +167,7 @@ class InferenceSession(ort.InferenceSession):
     ) -> list[Any]:
         if lifetime.exiting_thread:
             lifetime.stop_if_exiting()
-        if self._must_watch_for_a_cap and is_memory_capped():
+        if self._must_watch_for_a_cap and is_memory_capped() and self._opens_whole():
             return self._whole()._evaluate(names, feeds, options)
         views = self._views
         if type(feeds) is not dict or not self._feeds.are_plain(feeds):
@@ -187,10 +186,20 @@ class InferenceSession(ort.InferenceSession):
             split.apply(values)
         return list(map(values.__getitem__, names))
 
+    def _opens_whole(self) -> bool:
+        """If not, this session goes on by itself, less safely."""
+        try:
+            self._whole()
+        except Exception:  # Its file is gone, or the cap leaves no room for a twin.
+            self._must_watch_for_a_cap = False
+        return self._must_watch_for_a_cap
+
     def _whole(self) -> InferenceSession:
         """This session, or if its graph takes shortcuts for ``run``, a twin without, made on first use."""
         if not self._prepared.is_run_only:
             return self
+        if self._whole_session is not None:  # Another thread may hold the lock for a long load.
+            return self._whole_session
         with lifetime.creation_lock:
             if self._whole_session is None:
                 if self._arguments.is_stale:
