@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import onnx_ir as ir
 
 from onnx_segops.passes.builder import Builder
-from onnx_segops.passes.editing import REPLACES, Names, release, substitute
+from onnx_segops.passes.editing import REPLACES, Names, release, remove, substitute
 from onnx_segops.passes.findings import Finding
 from onnx_segops.passes.meaning.facts import Facts, TooFar
-from onnx_segops.passes.meaning.nodes import attribute, kind, label, subgraphs
+from onnx_segops.passes.meaning.nodes import REPLACED, attribute, is_gone, kind, label, subgraphs
 from onnx_segops.passes.site import Fusion, NearMiss, Site
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
@@ -39,6 +39,7 @@ class Rewriter:
             tried = (self._try(fusion, node, facts) for fusion in by_anchor.get(kind(node), ()))
             if (site := next(filter(None, tried), None)) is not None:
                 sites.append(site)
+        remove(site.node for site in sites)
         others = [pair for site in sites for pair in site.also]
         for old, new in others:
             substitute(old, new, self._names)
@@ -87,7 +88,7 @@ class Rewriter:
         graph.insert_before(old, new)
         substitute(old.outputs[0], value, self._names)
         release(old)
-        graph.remove(old)
+        old.meta[REPLACED] = True
         heir.name, heir.doc_string = old.name, old.doc_string
         heir.metadata_props.update(old.metadata_props)
         self._model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
@@ -95,9 +96,9 @@ class Rewriter:
 
 
 def _remaining(graph: ir.Graph) -> Iterator[ir.Node]:
-    """The graph's present nodes, each followed by those of its subgraphs unless the caller removed it."""
+    """The graph's present nodes, each followed by those of its subgraphs unless the caller replaced it."""
     for node in list(graph):
         yield node
-        if node.graph is not None:
+        if not is_gone(node):
             for inner in subgraphs(node):
                 yield from _remaining(inner)

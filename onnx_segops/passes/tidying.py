@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_segops.passes.builder import Builder
-from onnx_segops.passes.editing import REPLACES, Names, release, substitute
+from onnx_segops.passes.editing import REPLACES, Names, release, remove, substitute
 from onnx_segops.passes.meaning.facts import Facts
 from onnx_segops.passes.meaning.nodes import attribute, kind, operands, reads, subgraphs
 from onnx_segops.passes.meaning.sizes import Sizes
@@ -25,6 +25,7 @@ def inline_decided_branches(model: ir.Model) -> None:
         names = Names(model)
         for node, condition in reversed(decided):  # Inner ones first.
             _inline(node, attribute(node, "then_branch" if condition else "else_branch"), names)
+        remove(node for node, _ in decided)
 
 
 def _inline(choice: ir.Node, branch: ir.Graph, names: Names) -> None:
@@ -46,8 +47,6 @@ def _inline(choice: ir.Node, branch: ir.Graph, names: Names) -> None:
     graph.insert_before(choice, [*nodes, *copies])
     for output, copy in zip(choice.outputs, copies, strict=True):
         substitute(output, copy.outputs[0], names)
-    release(choice)
-    graph.remove(choice)
 
 
 def remove_unneeded(model: ir.Model) -> None:
@@ -55,9 +54,7 @@ def remove_unneeded(model: ir.Model) -> None:
     while _measure_elsewhere(model):
         pass
     needed = _needed(model.graph, through_measures=True)
-    for node in [node for node in model.graph.all_nodes() if node not in needed]:
-        release(node)
-        node.graph.remove(node)  # type: ignore[union-attr]
+    remove(node for node in model.graph.all_nodes() if node not in needed)
 
 
 def _needed(graph: ir.Graph, through_measures: bool) -> set[ir.Node]:

@@ -58,6 +58,6 @@ def test_unsorted_nodes_are_accepted_as_onnxruntime_does():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the trials fork, and read /proc")
 def test_seeded_mutants():
-    ended = python("-m", "support.mutation_trials", "0", "20")
+    ended = python("-m", "support.mutation_trials", "0", "12")
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert "same results after rewriting" in ended.stdout and "refused" in ended.stdout

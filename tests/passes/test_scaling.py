@@ -16,7 +16,7 @@ FEEDS = {"base": normal(5, 4), "index": np.array([3, 0, -1, 3]), "x": normal(4, 
 
 
 def work(model):
-    """The number of Python calls that it takes to optimize and lower the model, and their greatest depth."""
+    """The number of Python calls that it takes to optimize the model, and their greatest depth."""
     calls = depth = deepest = 0
 
     def count(frame, event, argument):
@@ -30,7 +30,6 @@ def work(model):
     sys.setprofile(count)
     try:
         optimized = segops.optimize(model)
-        segops.lower(optimized)
     finally:
         sys.setprofile(None)
     assert ours(optimized)
@@ -40,10 +39,20 @@ def work(model):
 # The other two grow faster at first, until they meet the bounds that the tests below are about.
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name not in ("squares", "growing sizes")])
 def test_each_block_adds_the_same_work_and_no_depth(name):
-    segops.lower(segops.optimize(FAMILIES[name].with_blocks(1)))  # Imports are work too.
-    (small, shallow), (medium, _), (large, deep) = (work(FAMILIES[name].with_blocks(n)) for n in (2, 4, 10))
-    assert (large - medium) / 6 < (medium - small) / 2 * 1.02
+    segops.optimize(FAMILIES[name].with_blocks(1))  # What is done once does not count.
+    (small, shallow), (medium, _), (large, deep) = (work(FAMILIES[name].with_blocks(n)) for n in (2, 3, 8))
+    assert (large - medium) / 5 < (medium - small) * 1.01
     assert deep <= shallow
+
+
+def test_each_output_adds_the_same_work():
+    def model(count):
+        outputs = ", ".join(f"float[N, 4] y{k}" for k in range(count))
+        body = " ".join(f'y{k} = ScatterND<reduction = "add">(base, rows, x)' for k in range(count))
+        return parse(f"(float[N, 4] base, int64[E, 1] rows, float[E, 4] x) => ({outputs})", body)
+
+    _, small, medium, large = (work(model(count))[0] for count in (1, 2, 3, 43))
+    assert (large - medium) / 40 < (medium - small) * 1.01
 
 
 def chain(step, length, start="x"):
@@ -52,7 +61,7 @@ def chain(step, length, start="x"):
     return " ".join(step.format(*pair) for pair in itertools.pairwise(names))
 
 
-@pytest.mark.parametrize(("step", "length"), [("{1} = Mul({0}, {0})", 60), ("{1} = Mul({0}, x)", 1100)])
+@pytest.mark.parametrize(("step", "length"), [("{1} = Mul({0}, {0})", 60), ("{1} = Mul({0}, x)", 1050)])
 def test_a_long_product_is_not_searched_to_its_end(step, length):
     model = parse(SIGNATURE, chain(step, length) + ADD_ROWS.format("end"))
     assert ours(segops.optimize(model)) == {"ScatterReduce": 1}

@@ -2,7 +2,7 @@
 
 A command must refuse the model with one of our errors, or succeed. Where onnxruntime runs the mutant, what
 the commands wrote must give the same results. Each trial has processes of its own, with limits on memory
-and time. Run it in ``tests/``, on Linux.
+and time. It needs Linux, and ``tests`` on the path.
 """
 
 import contextlib

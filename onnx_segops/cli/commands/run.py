@@ -33,7 +33,8 @@ def command(
     options.log_severity_level = 4
     options.add_session_config_entry(EXTERNAL_DATA_ENTRY, str(model.absolute().parent))
     with validated(model) as proto:
-        session = InferenceSession(tap(proto, tapped) if tapped else proto, options, backend=backend)
+        runnable = tap(proto, tapped) if tapped else proto
+    session = InferenceSession(runnable, options, backend=backend)
     files = [parse_feed(argument) for argument in inputs]
     feeds = read_feeds(files, session)
     if output is not None:

@@ -16,7 +16,16 @@ from onnx import TensorProto
 
 from onnx_segops.passes.meaning import contents, shapes
 from onnx_segops.passes.meaning.inference import Inferred, infer
-from onnx_segops.passes.meaning.nodes import RESHAPES, attribute, branch, kind, operands, optional, subgraphs
+from onnx_segops.passes.meaning.nodes import (
+    RESHAPES,
+    attribute,
+    branch,
+    is_gone,
+    kind,
+    operands,
+    optional,
+    subgraphs,
+)
 from onnx_segops.passes.meaning.places import Catalogue, Places
 from onnx_segops.passes.meaning.sizes import Size, unknown
 from onnx_segops.passes.meaning.tensor import LONGEST_CONTENT, Tensor
@@ -68,10 +77,10 @@ class Facts:
             self._record(value, self._source(value))
         elif node is not None and value not in self._tensors:
             # In order, so that the first of several equal tensors is the one that stands for them all.
-            is_waiting = self.places.covers(node) and node.graph is not None
+            is_waiting = self.places.covers(node) and not is_gone(node)
             waiting = self._waiting[node.graph] if is_waiting else deque([node])  # type: ignore[index]
             while value not in self._tensors:
-                if (earlier := waiting.popleft()).graph is not None or earlier is node:
+                if not is_gone(earlier := waiting.popleft()) or earlier is node:
                     self._evaluate(earlier)
         return self._tensors[value]
 
@@ -268,7 +277,7 @@ def _has_subgraphs(node: ir.Node) -> bool:
 
 def _unless_removed(preferred: ir.Value, value: ir.Value) -> ir.Value:
     producer = preferred.producer()
-    return value if producer is not None and producer.graph is None else preferred
+    return value if producer is not None and is_gone(producer) else preferred
 
 
 def _only_counts(carried: ir.Value, position: int) -> bool:

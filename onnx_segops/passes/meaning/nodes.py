@@ -8,11 +8,17 @@ import onnx_ir as ir
 from onnx_segops.schemas import DOMAIN
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+# The key in a node's ``meta`` that says that it has been replaced, and is about to be removed.
+REPLACED = "segops.replaced"
 
 
 def kind(node: ir.Node | None) -> str:
     """The operator's name if it is standard or ours, else "". No name is in both domains."""
     return node.op_type if node is not None and node.domain in ("", DOMAIN) else ""
+
+
+def is_gone(node: ir.Node) -> bool:
+    return node.graph is None or REPLACED in node.meta
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import onnx_ir as ir
 
-from onnx_segops.passes.meaning.nodes import subgraphs
+from onnx_segops.passes.meaning.nodes import is_gone, subgraphs
 
 Item = TypeVar("Item")
 
@@ -82,4 +82,4 @@ class Catalogue(Generic[Item]):
 def _home(value: ir.Value) -> ir.Graph | None:
     """None once the value's node is removed."""
     producer = value.producer()
-    return value.graph if producer is None else producer.graph
+    return value.graph if producer is None else None if is_gone(producer) else producer.graph
