@@ -19,12 +19,13 @@ import onnx_segops
 
 ROOT = Path(__file__).resolve().parents[1]
 LEFT_OUT = [
-    # These need torch.
+    # These need torch or matplotlib.
     "--ignore=tests/torch_export",
     "--ignore=tests/test_against_torch.py",
     "--ignore=tests/serving/test_serving_examples.py",
     "--deselect=tests/test_docs.py::test_examples_run[torch.md]",
     "--deselect=tests/test_cli.py::test_bench",
+    "--deselect=tests/passes/test_commands.py::test_the_whole_model_benchmark",
     # These take long, and depend on no package's version.
     "--ignore=tests/cuda/test_emulator.py",
     "-m=not large",
