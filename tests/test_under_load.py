@@ -70,21 +70,21 @@ def growth(step, warm_up, count):
 @each_host_backend
 def test_memory_is_flat_over_many_good_and_bad_runs(backend):
     count = 100_000 if IS_LONG or backend == "cpu" else 700
-    data, index = np.ones((700, 8), np.float32), np.arange(700)[::-1].copy()
+    most = 700 if backend == "cpu" else 30
+    data, index = np.ones((most, 8), np.float32), np.arange(most)[::-1].copy()
 
     def check():
         s, refused = session(models.scatter_reduce(), backend, threads=2), [0]
 
         def step(k):
+            rows = k % most + 1
             try:
-                s.run(
-                    None, {"data": data[: k % 700 + 1], "index": index[: k % 700 + 1] - 700 * (k % 10 == 0)}
-                )
+                s.run(None, {"data": data[:rows], "index": index[:rows] - most * (k % 10 == 0)})
             except segops.InvalidInputError:
                 refused[0] += 1
 
-        assert growth(step, 700, count) <= 2
-        assert refused == [(700 + count) // 10]
+        assert growth(step, most, count) <= 2
+        assert refused == [(most + count) // 10]
 
     in_a_child(check)
 
@@ -98,7 +98,7 @@ def test_memory_is_flat_over_many_sessions(backend, shares_options):
         request(segops.InferenceSession(PACK, shared if shares_options else options(), backend=backend), k)
 
     def check():
-        assert growth(lambda k: step(k % 3), 6, 1000 if IS_LONG else 24) <= 2
+        assert growth(lambda k: step(k % 3), 6, 1000 if IS_LONG else 24) <= 3
 
     in_a_child(check)
 

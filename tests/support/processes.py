@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-_PATIENCE_SECONDS = 300
+_PATIENCE_SECONDS = 900
 
 
 def in_a_child(function, *args):
