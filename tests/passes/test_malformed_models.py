@@ -50,6 +50,13 @@ def test_a_name_that_is_not_text():
         segops.optimize(model.SerializeToString().replace(b"inner", b"inn\xffr"))
 
 
+def test_a_constant_without_its_elements():
+    model = parse(SIGNATURE, f"twice = Mul(x, f1) y = {ADD}(base, index, twice)")
+    model.graph.initializer[-1].ClearField("float_data")
+    with pytest.raises(segops.InvalidModelError, match="tensor 'f1' is damaged"):
+        segops.optimize(model)
+
+
 def test_unsorted_nodes_are_accepted_as_onnxruntime_does():
     optimized = segops.optimize(parse(SIGNATURE, f"y = Neg(inner) inner = {ADD}(base, index, x)"))
     assert [node.op_type for node in optimized.graph.node][-2:] == ["ScatterReduce", "Neg"]

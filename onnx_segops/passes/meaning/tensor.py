@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from onnx_segops.errors import InvalidModelError
 from onnx_segops.passes.meaning.sizes import Size, Sizes, product
 from onnx_segops.schemas.types import DTYPES, UNKNOWN
 
@@ -61,7 +62,10 @@ class Tensor:
         if tensor is None or self.element_type not in DTYPES or tensor.nbytes > _LARGEST_READ:
             return None
         if not isinstance(tensor, ir.ExternalTensor):
-            return tensor.numpy()
+            try:
+                return tensor.numpy()
+            except ValueError as error:
+                raise InvalidModelError(f"tensor '{self.same.name}' is damaged: {error}") from None
         if not tensor.base_dir or tensor.nbytes > _LARGEST_READ_FROM_DISK:
             return None
         try:
