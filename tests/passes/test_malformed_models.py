@@ -50,9 +50,9 @@ def test_a_name_that_is_not_text():
         segops.optimize(model.SerializeToString().replace(b"inner", b"inn\xffr"))
 
 
-def test_a_constant_without_its_elements():
+def test_a_constant_with_too_few_elements():
     model = parse(SIGNATURE, f"twice = Mul(x, f1) y = {ADD}(base, index, twice)")
-    model.graph.initializer[-1].ClearField("float_data")
+    model.graph.initializer[-1].dims.append(3)
     with pytest.raises(segops.InvalidModelError, match="tensor 'f1' is damaged"):
         segops.optimize(model)
 
