@@ -100,3 +100,12 @@ def test_a_long_softmax_with_pieces_of_only_minus_infinity(name, width):
         Case("masked", "SegmentSoftmax", [data, i([60_000])]), threads=2, instruction_set=name
     )
     np.testing.assert_allclose(found, kernels.segment_softmax(data, [60_000]), rtol=1e-5)
+
+
+def test_a_wide_softmax_among_millions_of_empty_segments():
+    """A visit to each segment for each slice of the columns would take minutes."""
+    lengths = np.zeros(4_000_000, np.int64)
+    lengths[[5, -7]] = [1, 2]
+    feeds = {"data": np.ones((3, 2_000_000), np.float32), "segments": lengths}
+    (found,) = session(models.segment_softmax()).run(None, feeds)
+    assert [np.unique(row).tolist() for row in found] == [[1], [0.5], [0.5]]

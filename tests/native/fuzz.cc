@@ -189,6 +189,10 @@ void fuzz(Chooser& choose) {
   for (size_t i = 0; i < signature.input_count; ++i) {
     if (!make_input(choose, signature.inputs[i], inputs, i, blocks)) return;
   }
+  // Gathering rightly takes time by its entries times their width, which the limit on bytes does not bound.
+  if constexpr (std::is_same_v<Op, EmbeddingBag> || std::is_same_v<Op, GatherScatterReduce>) {
+    if (inputs[0].elements() && inputs[0].width() * inputs[1].elements() > 4 * kMostBytes) return;
+  }
   const auto outcome = [&](int fill) -> std::string {
     try {
       signature.check(inputs);

@@ -250,12 +250,20 @@ void run_scattered_column(Context& context, const Tensors<T>& tensors, const Run
   });
 }
 
+// Every slice of the columns walks all the runs, so these should not outnumber the rows.
+Runs without_most_empty(Context& context, const Runs& runs) {
+  const int64_t rows = runs.end() - runs.begin();
+  if (runs.count <= rows) return runs;
+  int64_t* offsets = context.scratch<int64_t>(rows + 1);
+  return {offsets, std::unique_copy(runs.offsets, runs.offsets + runs.count + 1, offsets) - offsets - 1};
+}
+
 }  // namespace
 
 void softmax(Context& context, const Tensor& data, const Groups& groups, void* output) {
-  const Runs& runs = groups.runs;
   const int64_t width = data.width();
-  if (width == 0 || runs.begin() == runs.end()) return;
+  if (width == 0 || groups.runs.begin() == groups.runs.end()) return;
+  const Runs runs = without_most_empty(context, groups.runs);
   with_float_type(data.type, [&](auto element) {
     using T = decltype(element);
     const Tensors<T> tensors{
