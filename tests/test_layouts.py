@@ -68,3 +68,9 @@ def test_area_windows_across_a_long_row(name, channels, columns):
     np.testing.assert_allclose(
         found, kernels.interpolate(x, size=size, mode="area", data_format="NHWC"), atol=1e-6
     )
+
+
+def test_no_rows_at_all_across_several_tiles(name):
+    feeds = {"data": np.ones((0, 3000), np.float32), "segments": np.array([0, 0])}
+    (found,) = session(models.segment_reduce(), instruction_set=name).run(None, feeds)
+    assert found.shape == (2, 3000) and not found.any()

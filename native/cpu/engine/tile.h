@@ -203,16 +203,15 @@ class Tile {
   // Memory drops prefetches when it is busy, and then the loads that the processor can see ahead must
   // overlap by themselves. So every instruction saved in this loop counts.
   SEGOPS_INLINE bool accumulate(V (&sums)[kCount], int64_t begin, int64_t end) const {
-    const T* const data = job_.data + span_.column;
+    const uint64_t base = opaque(address(job_.data) + span_.column * sizeof(T));  // Empty data may be null.
     if constexpr (kWeighting == Weighting::kNone) {
       if (!job_.selection.rows.data) {
-        accumulate_adjacent(sums, data + begin * job_.width, end - begin);
+        accumulate_adjacent(sums, reinterpret_cast<const T*>(base) + begin * job_.width, end - begin);
         return true;
       }
     }
     const Indices entries = job_.selection.entries;
-    const uint64_t base = opaque(address(data)),
-                   pitch = kStride == 1 ? sizeof(T) : opaque(job_.width * sizeof(T));
+    const uint64_t pitch = kStride == 1 ? sizeof(T) : opaque(job_.width * sizeof(T));
     const uint64_t limit = opaque(job_.rows);
     const int64_t ahead = lesser(span_.ahead, job_.selection.runs.end() - end);
     return with_pointer(job_.selection.rows, [&](const auto* numbers) SEGOPS_INLINE_LAMBDA {
