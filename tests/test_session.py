@@ -1,5 +1,6 @@
 """InferenceSession as a drop-in for onnxruntime's."""
 
+import os
 import sys
 import threading
 
@@ -223,3 +224,8 @@ def test_a_stale_or_missing_library_is_named():
         "import onnx_segops as s; s.InferenceSession(s.models.fetch())", SEGOPS_LIBRARY="gone.so"
     )
     assert "backend 'cpu' is unavailable: the compiled library does not load" in missing.stderr
+
+
+def test_the_python_backend_leaves_child_processes_their_fast_protobuf():
+    session(PACK, "python")
+    assert "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION" not in os.environ

@@ -22,6 +22,8 @@ from onnx_segops.schemas.files import ModelSource
 from onnx_segops.schemas.graphs import Namer, remove_where, walk_graphs
 from onnx_segops.schemas.inlining import inline_users
 
+_NEEDS_OVERLOADS = "this_model_needs_onnxruntime_1_27_or_the_segops_library"
+
 
 def lower(model: ModelSource) -> onnx.ModelProto:
     """A copy of the model in standard operators only, right on valid input. A Fetch becomes an Identity."""
@@ -68,7 +70,11 @@ def _portable(portable: onnx.ModelProto, nodes: list[CheckedNode]) -> onnx.Model
         digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()[:12]
         function.overload = node.proto.overload = digest
         functions[digest] = function
+    overloads = defaultdict(list)
+    for function in functions.values():
+        overloads[function.name].append(function)
     portable.functions.extend(functions.values())
+    portable.functions.extend(_refusal(several) for several in overloads.values() if len(several) > 1)
     if functions:
         portable.ir_version = max(portable.ir_version, IR_VERSION)
     return portable
@@ -93,6 +99,30 @@ def _function(node: CheckedNode, opset: int) -> onnx.FunctionProto:
     attributes = [attribute.name for attribute in node.proto.attribute]
     imports = [helper.make_opsetid("", opset)]
     return helper.make_function(DOMAIN, node.proto.op_type, inputs, outputs, body, imports, attributes)
+
+
+def _refusal(overloads: list[onnx.FunctionProto]) -> onnx.FunctionProto:
+    """One more overload, which nothing calls, and which cannot run.
+
+    onnx.reference, and onnxruntime before 1.27, take a function's last overload for all of them. With this
+    one last, they fail where they would give wrong results.
+    """
+    inputs, outputs, attributes = (
+        max((list(getattr(function, field)) for function in overloads), key=len)
+        for field in ("input", "output", "attribute")
+    )
+    body = [
+        helper.make_node("Constant", [], ["one"], value_ints=[1]),
+        # A constant index would fail in constant folding, where the error leaves out the node's name.
+        helper.make_node("RandomUniform", [], ["random"], shape=[1], low=2.0, high=3.0),
+        helper.make_node("Cast", ["random"], ["position"], to=onnx.TensorProto.INT64),
+        helper.make_node("Gather", ["one", "position"], ["beyond"], _NEEDS_OVERLOADS),
+        *(helper.make_node("Expand", [inputs[0], "beyond"], [output]) for output in outputs),
+    ]
+    imports = overloads[0].opset_import
+    return helper.make_function(
+        DOMAIN, overloads[0].name, inputs, outputs, body, imports, attributes, overload="refusal"
+    )
 
 
 def _standard_form(

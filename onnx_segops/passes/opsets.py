@@ -6,8 +6,9 @@ import onnx.version_converter
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.passes.conversion import copy_of
 from onnx_segops.passes.validation import STANDARD_DOMAINS, standard_opset
-from onnx_segops.schemas.functions import inline_functions, key_of
+from onnx_segops.schemas.functions import key_of
 from onnx_segops.schemas.graphs import import_opset, model_nodes, remove_where, walk_graphs
+from onnx_segops.schemas.inlining import inline_functions
 
 
 def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:

@@ -18,9 +18,9 @@ from onnx_segops.passes.validation import validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.analysis import analyse
 from onnx_segops.schemas.files import ModelSource, folder_of, read_model
-from onnx_segops.schemas.functions import FunctionKey, functions_using, inline_functions, key_of
+from onnx_segops.schemas.functions import FunctionKey, functions_using, key_of
 from onnx_segops.schemas.graphs import model_nodes
-from onnx_segops.schemas.inlining import inline_users
+from onnx_segops.schemas.inlining import inline_functions, inline_users
 
 # Every rewrite and every hazard involves one of these.
 _SIGNS = {"CumSum", "GatherScatterReduce", "Loop", "Range", "Scatter", "ScatterElements", "ScatterND"}

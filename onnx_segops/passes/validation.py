@@ -7,7 +7,7 @@ onnxruntime runs them.
 import contextlib
 import functools
 import graphlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx
@@ -17,12 +17,10 @@ from onnx.defs import OpSchema
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.schemas.checker import check_model
 from onnx_segops.schemas.files import ModelSource, check_external_data, folder_of, read_model
-from onnx_segops.schemas.functions import FunctionKey, calls_by_function, calls_in
+from onnx_segops.schemas.functions import check_expansion
 from onnx_segops.schemas.graphs import model_nodes, model_tensors, subgraphs
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-_DEEPEST_CALL = 100
-_MOST_INLINED = 2_000_000
 _SINGLE = OpSchema.FormalParameterOption.Single
 
 
@@ -42,17 +40,8 @@ def validated(source: ModelSource) -> Iterator[onnx.ModelProto]:
     except Exception:
         if model is not None:
             _check_text(model)
-            _ask_the_checker(source)
+            check_model(source)
         raise
-
-
-def _ask_the_checker(source: ModelSource) -> None:
-    try:
-        check_model(source)
-    except InvalidModelError:
-        raise
-    except (ValueError, RuntimeError) as error:  # onnx's C++ exceptions, beside those of its own.
-        raise InvalidModelError(f"onnx's checker refuses the model: {error}") from None
 
 
 def standard_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int:
@@ -67,7 +56,7 @@ def _validate(model: onnx.ModelProto) -> None:
     for tensor in model_tensors(model):
         if not tensor.data_type or min(tensor.dims, default=0) < 0:
             raise InvalidModelError(f"tensor '{tensor.name}' has no type, or a negative dimension")
-    _check_expansion(model)
+    check_expansion(model)
     version = standard_opset(model)
     for node in model_nodes(model):
         if node.domain in STANDARD_DOMAINS and (schema := _schema(node.op_type, version)) is not None:
@@ -77,25 +66,6 @@ def _validate(model: onnx.ModelProto) -> None:
         unresolved |= _outer_reads(function.node, function.input, function.output)
     for name, reader in unresolved.items():
         raise InvalidModelError(f"{reader} needs '{name}', which is no input, initializer or node's output")
-
-
-def _check_expansion(model: onnx.ModelProto) -> None:
-    """A few functions that each call the next twice stand for any number of nodes."""
-    sizes: dict[FunctionKey, int] = {}
-    depths: dict[FunctionKey, int] = {}
-
-    def size(calls: Mapping[FunctionKey, int]) -> int:
-        return sum(count * sizes.get(callee, 1) for callee, count in calls.items())
-
-    for key, calls in calls_by_function(model).items():
-        sizes[key] = 1 + size(calls)
-        depths[key] = 1 + max((depths.get(callee, 0) for callee in calls), default=0)
-        if depths[key] > _DEEPEST_CALL:
-            raise InvalidModelError(f"the local functions call each other more than {_DEEPEST_CALL} deep")
-    if sizes and (total := max(size(calls_in(model.graph.node)), *sizes.values())) > _MOST_INLINED:
-        raise InvalidModelError(
-            f"the local functions expand to {total:,} nodes; the limit is {_MOST_INLINED:,}"
-        )
 
 
 @functools.lru_cache(1024)

@@ -16,6 +16,7 @@ import functools
 import itertools
 import json
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,10 +63,26 @@ def take_error(token: int) -> BaseException | None:
     return _pending.pop(token, None)
 
 
+def _import_extensions() -> Any:
+    """Slow: it imports torch if that is installed.
+
+    It also sets a variable that would give every later child process the slow, pure-Python protobuf.
+    """
+    variable = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
+    before = os.environ.get(variable)
+    try:
+        import onnxruntime_extensions
+    finally:
+        os.environ.pop(variable, None)
+        if before is not None:
+            os.environ[variable] = before
+    return onnxruntime_extensions
+
+
 @functools.cache
 def extensions_library() -> str:
     """Declares the ops, and returns the library that serves them."""
-    import onnxruntime_extensions as extensions  # Slow: it imports torch if that is installed.
+    extensions = _import_extensions()
 
     def declare(name: str, inputs: int, outputs: Sequence[int], body: Body) -> None:
         extensions.onnx_op(

@@ -22,3 +22,5 @@ def check_model(model: ModelSource) -> None:
         onnx.checker.check_model(checked, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise InvalidModelError(str(error).strip()) from None
+    except (ValueError, RuntimeError) as error:  # onnx's C++ exceptions, beside those of its own.
+        raise InvalidModelError(f"onnx's checker refuses the model: {error}") from None

@@ -26,6 +26,8 @@ def read_model(source: ModelSource, data_folder: str | None = None) -> onnx.Mode
         model = onnx.ModelProto.FromString(source if isinstance(source, bytes) else Path(source).read_bytes())
     except DecodeError:
         raise InvalidModelError(f"{what} is not an ONNX model, or is truncated") from None
+    except UnicodeDecodeError:  # Only the pure-Python protobuf notices it here.
+        raise InvalidModelError(f"{what} is damaged: it holds text that is not UTF-8") from None
     if not model.HasField("graph") or not model.opset_import:
         raise InvalidModelError(f"{what} is not an ONNX model, or is truncated: it has no graph or no opset")
     if not isinstance(source, bytes):

@@ -1,22 +1,18 @@
-"""Local functions: which call which, and how to inline them.
-
-onnx-ir's inliner takes time by the square of the calls, drops sparse tensors, and picks names that a later
-subgraph may use.
-"""
+"""Local functions: which call which."""
 
 import graphlib
-import itertools
-from collections import ChainMap, Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 
 import onnx
-from onnx import helper
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.schemas.graphs import Namer, defined_names, import_opset, remove_where, subgraphs, walk_nodes
+from onnx_segops.schemas.graphs import walk_nodes
 from onnx_segops.schemas.signature import DOMAIN
 
 FunctionKey = tuple[str, str, str]
+_DEEPEST_CALL = 100
+_MOST_INLINED = 2_000_000
 
 
 def key_of(item: onnx.FunctionProto | onnx.NodeProto) -> FunctionKey:
@@ -48,97 +44,20 @@ def functions_using(model: onnx.ModelProto, wanted: Callable[[FunctionKey], bool
     return frozenset(found)
 
 
-def inline_functions(model: onnx.ModelProto, chosen: Collection[FunctionKey]) -> None:
-    """Changes the model in place. A chosen function stays only if another one that stays calls it."""
-    if not chosen:
-        return
-    functions = {key_of(function): function for function in model.functions if key_of(function) in chosen}
-    kept: set[FunctionKey] = set()
-    for key, calls in reversed(calls_by_function(model).items()):
-        if key in kept or key not in functions:
-            kept.update(calls, [key])
-    for function in functions.values():
-        _adopt_opsets(model, function)
-    _Inliner(functions, Namer(model.graph)).expand(model.graph)
-    remove_where(model.functions, lambda function: key_of(function) not in kept)
+def check_expansion(model: onnx.ModelProto) -> None:
+    """A few functions that each call the next twice stand for any number of nodes."""
+    sizes: dict[FunctionKey, int] = {}
+    depths: dict[FunctionKey, int] = {}
 
+    def size(calls: Mapping[FunctionKey, int]) -> int:
+        return sum(count * sizes.get(callee, 1) for callee, count in calls.items())
 
-def _adopt_opsets(model: onnx.ModelProto, function: onnx.FunctionProto) -> None:
-    """If the model has another version of a domain, the function's operators must be the same in it."""
-    for opset in function.opset_import:
-        domain = _plain(opset.domain)
-        import_opset(model, domain, opset.version)
-        version = next(own.version for own in model.opset_import if _plain(own.domain) == domain)
-        for node in walk_nodes(function.node) if version != opset.version else ():
-            if _plain(node.domain) == domain and _since(node, version) != _since(node, opset.version):
-                raise InvalidModelError(
-                    f"cannot inline the local function {function.domain}.{function.name}: its {node.op_type} "
-                    f"is of opset {opset.version}, and differs from that of the model's opset {version}"
-                )
-
-
-def _plain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
-
-
-def _since(node: onnx.NodeProto, version: int) -> int | None:
-    arguments = node.op_type, version, _plain(node.domain)
-    return onnx.defs.get_schema(*arguments).since_version if onnx.defs.has(*arguments) else None
-
-
-class _Inliner:
-    def __init__(self, functions: Mapping[FunctionKey, onnx.FunctionProto], namer: Namer) -> None:
-        self._functions, self._namer = functions, namer
-
-    def expand(self, graph: onnx.GraphProto) -> None:
-        nodes = list(self._expanded(graph.node))
-        graph.ClearField("node")
-        graph.node.extend(nodes)
-
-    def _expanded(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-        for node in nodes:
-            if (function := self._functions.get(key_of(node))) is not None:
-                yield from self._expanded(self._body(node, function))
-                continue
-            for graph in subgraphs(node):
-                self.expand(graph)
-            yield node
-
-    def _body(self, call: onnx.NodeProto, function: onnx.FunctionProto) -> Iterable[onnx.NodeProto]:
-        """The function's nodes, with the call's arguments and with new names for the rest."""
-        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
-            raise InvalidModelError(
-                f"cannot inline the local function {function.domain}.{function.name}: "
-                "a call has more inputs or outputs than it takes"
-            )
-        body = onnx.GraphProto(node=function.node)
-        names, copies = dict(itertools.zip_longest(function.input, call.input, fillvalue="")), []
-        for formal, actual in zip(function.output, call.output, strict=False):
-            if actual and names.setdefault(formal, actual) != actual:  # An input, or returned twice.
-                copies.append(helper.make_node("Identity", [names[formal]], [actual]))
-        names |= {name: self._namer(name) for name in sorted(defined_names(body) - names.keys())}
-        self._rename(body, ChainMap(names), {a.name: a for a in (*function.attribute_proto, *call.attribute)})
-        for node in body.node:
-            own = {entry.key for entry in node.metadata_props}
-            node.metadata_props.extend(entry for entry in call.metadata_props if entry.key not in own)
-        return [*body.node, *copies]
-
-    def _rename(
-        self, graph: onnx.GraphProto, names: ChainMap[str, str], attributes: Mapping[str, onnx.AttributeProto]
-    ) -> None:
-        sparse = [tensor.values for tensor in graph.sparse_initializer]
-        for values in (graph.input, graph.output, graph.value_info, graph.initializer, sparse):
-            for value in values:
-                value.name = names.get(value.name, value.name)
-        for node in graph.node:
-            node.name = node.name and self._namer(node.name)
-            for field in (node.input, node.output):
-                field[:] = [names.get(name, name) for name in field]
-            for inner in subgraphs(node):
-                own = {name: self._namer(name) for name in sorted(defined_names(inner))}
-                self._rename(inner, names.new_child(own), attributes)
-            remove_where(node.attribute, lambda a: a.ref_attr_name and a.ref_attr_name not in attributes)
-            for attribute in [a for a in node.attribute if a.ref_attr_name]:
-                name = attribute.name
-                attribute.CopyFrom(attributes[attribute.ref_attr_name])
-                attribute.name = name
+    for key, calls in calls_by_function(model).items():
+        sizes[key] = 1 + size(calls)
+        depths[key] = 1 + max((depths.get(callee, 0) for callee in calls), default=0)
+        if depths[key] > _DEEPEST_CALL:
+            raise InvalidModelError(f"the local functions call each other more than {_DEEPEST_CALL} deep")
+    if sizes and (total := max(size(calls_in(model.graph.node)), *sizes.values())) > _MOST_INLINED:
+        raise InvalidModelError(
+            f"the local functions expand to {total:,} nodes; the limit is {_MOST_INLINED:,}"
+        )

@@ -94,9 +94,9 @@ def test_declared_sizes_cost_nothing(body):
     assert not ours(segops.lower(optimized))
 
 
-def nested_functions(levels, calls):
+def nested_functions(levels, calls, innermost="Neg"):
     header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
-    functions = f"{header} F0 (x) => (end) {{ end = Neg(x) }}" + "".join(
+    functions = f"{header} F0 (x) => (end) {{ end = {innermost}(x) }}" + "".join(
         f"{header} F{k + 1} (x) => (end) {{ {chain(f'{{1}} = local.F{k}({{0}})', calls)} }}"
         for k in range(levels)
     )
@@ -110,3 +110,9 @@ def test_functions_that_would_inline_without_end_are_refused(change):
     with pytest.raises(segops.InvalidModelError, match="functions call each other more than 100 deep"):
         change(nested_functions(1100, 1))
     assert change(nested_functions(50, 1)).graph.node
+
+
+@pytest.mark.parametrize("load", [segops.InferenceSession, segops.check_model])
+def test_nor_does_a_session_inline_without_end(load):
+    with pytest.raises(segops.InvalidModelError, match="functions expand to"):
+        load(nested_functions(60, 2, "ai.segops.Fetch"))

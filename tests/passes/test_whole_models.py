@@ -157,13 +157,29 @@ def test_our_kernels_win_in_a_portable_model(backend):
         session(portable, backend).run(None, {**FEEDS, "index": FEEDS["index"] * 10})
 
 
+def test_a_runtime_that_ignores_overloads_fails_and_gives_no_wrong_result():
+    body = 'most = ai.segops.ScatterReduce<reduction = "max">(x, index) '
+    body += "y = ai.segops.ScatterReduce(x, index, , most)"
+    model = parse("(int64[E] index, float[E, 4] x) => (float[N, 4] y)", body)
+    portable, feeds = segops.make_portable(model), {"index": np.array([1, 0, 1]), "x": normal(3, 4)}
+    expected = session(model).run(None, feeds)
+    assert_same(session(portable).run(None, feeds), expected)
+    assert_same(segops.ReferenceEvaluator(portable).run(None, feeds), expected)
+
+    del portable.functions[:-1]  # What such a runtime keeps.
+    for item in (*portable.graph.node, *portable.functions):
+        item.ClearField("overload")
+    with pytest.raises(Exception, match="needs_onnxruntime_1_27"):
+        run_stock(portable, feeds)
+
+
 def test_portable_models_go_through_every_pass():
     body = "start = ai.segops.ScatterReduce<wrap_negative = 1>(x, index, , base) " + add_rows("y", "start")
     portable = segops.make_portable(parse(SIGNATURE, body.replace("add", "max")))
     assert segops.make_portable(portable) == portable
     assert not segops.lower(portable).functions
     after = segops.optimize(portable)
-    assert len(after.functions) == 2
+    assert len([function for function in after.functions if function.overload != "refusal"]) == 2
     for model in (after, segops.lower(after)):
         assert_same(run_stock(model, FEEDS), run_stock(portable, FEEDS))
 

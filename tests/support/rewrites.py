@@ -34,7 +34,8 @@ def operators(model):
 def assert_same(found, expected, tolerance=1e-5):
     assert len(found) == len(expected)
     for a, b in zip(found, expected, strict=True):
-        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, strict=True)
+        assert (np.shape(a), np.asarray(a).dtype) == (np.shape(b), np.asarray(b).dtype)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
 
 def check_rewrite(model, expected, *feeds):
