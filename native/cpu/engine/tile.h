@@ -103,8 +103,10 @@ class Tile {
   static constexpr int kCount = Layout::kCount, kStride = Layout::kStride;
   static constexpr bool kInRegisters = kCount * kStride < kTileColumns;
   static constexpr int kFront = Layout::kIsSkewed ? 1 : (kCount + 1) / 2;
-  static constexpr bool kReadsAbreast =
-      !kInRegisters && kWeighting != Weighting::kPerLane && std::is_same_v<Acc<T>, float>;
+  // Only where memory sets the pace. With narrow vectors, converting half types does.
+  static constexpr bool kReadsAbreast = !kInRegisters && kWeighting != Weighting::kPerLane &&
+                                        std::is_same_v<Acc<T>, float> &&
+                                        (sizeof(T) == 4 || kVectorBytes > 16);
 
   struct Row {
     const T* values;
