@@ -9,12 +9,6 @@ from onnx_segops.errors import InvalidModelError
 from onnx_segops.schemas.graphs import remove_where, walk_graphs
 
 
-def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
-
-
 def to_ir(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
     """The model in topological order. ``proto`` may be changed."""
     for graph in walk_graphs(proto.graph):  # onnx-ir has no sparse tensors: they travel as empty dense ones.

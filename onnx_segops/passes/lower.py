@@ -11,7 +11,6 @@ from onnx import helper
 
 from onnx_segops.passes import forms
 from onnx_segops.passes.builder import Builder
-from onnx_segops.passes.conversion import copy_of
 from onnx_segops.passes.forms._call import Call
 from onnx_segops.passes.opsets import raise_opset
 from onnx_segops.passes.validation import standard_opset, validated
@@ -19,7 +18,7 @@ from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.analysis import CheckedNode, analyse
 from onnx_segops.schemas.authoring import IR_VERSION, OPSET
 from onnx_segops.schemas.files import ModelSource
-from onnx_segops.schemas.graphs import Namer, remove_where, walk_graphs
+from onnx_segops.schemas.graphs import Namer, copy_of, remove_where, walk_graphs
 from onnx_segops.schemas.inlining import inline_users
 
 _NEEDS_OVERLOADS = "this_model_needs_onnxruntime_1_27_or_the_segops_library"

@@ -4,10 +4,16 @@ import onnx
 import onnx.version_converter
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.passes.conversion import copy_of
-from onnx_segops.passes.validation import STANDARD_DOMAINS, standard_opset
+from onnx_segops.passes.validation import standard_opset
 from onnx_segops.schemas.functions import key_of
-from onnx_segops.schemas.graphs import import_opset, model_nodes, remove_where, walk_graphs
+from onnx_segops.schemas.graphs import (
+    STANDARD_DOMAINS,
+    copy_of,
+    import_opset,
+    model_nodes,
+    remove_where,
+    walk_graphs,
+)
 from onnx_segops.schemas.inlining import inline_functions
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from onnx_segops.passes import tidying
-from onnx_segops.passes.conversion import copy_of, to_ir, to_proto
+from onnx_segops.passes.conversion import to_ir, to_proto
 from onnx_segops.passes.findings import Finding
 from onnx_segops.passes.fusions import FUSIONS
 from onnx_segops.passes.hazards import hazards
@@ -19,7 +19,7 @@ from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.analysis import analyse
 from onnx_segops.schemas.files import ModelSource, folder_of, read_model
 from onnx_segops.schemas.functions import FunctionKey, functions_using, key_of
-from onnx_segops.schemas.graphs import model_nodes
+from onnx_segops.schemas.graphs import copy_of, model_nodes
 from onnx_segops.schemas.inlining import inline_functions, inline_users
 
 # Every rewrite and every hazard involves one of these.

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 import onnx
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.passes.conversion import copy_of
 from onnx_segops.passes.validation import validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.authoring import make_node
 from onnx_segops.schemas.files import ModelSource
-from onnx_segops.schemas.graphs import Namer, defined_names, import_opset, walk_graphs
+from onnx_segops.schemas.graphs import Namer, copy_of, defined_names, import_opset, walk_graphs
 from onnx_segops.schemas.inlining import inline_users
 
 

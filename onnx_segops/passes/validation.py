@@ -18,9 +18,8 @@ from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.schemas.checker import check_model
 from onnx_segops.schemas.files import ModelSource, check_external_data, folder_of, read_model
 from onnx_segops.schemas.functions import check_expansion
-from onnx_segops.schemas.graphs import model_nodes, model_tensors, subgraphs
+from onnx_segops.schemas.graphs import STANDARD_DOMAINS, model_nodes, model_tensors, subgraphs
 
-STANDARD_DOMAINS = ("", "ai.onnx")
 _SINGLE = OpSchema.FormalParameterOption.Single
 
 

@@ -8,6 +8,8 @@ import onnx
 
 from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION
 
+STANDARD_DOMAINS = ("", "ai.onnx")
+
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
@@ -92,9 +94,15 @@ def remove_where(items: Any, unwanted: Callable[[Any], bool]) -> None:
             del items[position]
 
 
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
 def import_opset(model: onnx.ModelProto, domain: str = DOMAIN, version: int = DOMAIN_VERSION) -> None:
     """Imports a domain unless the model already does, at any version."""
-    spellings = ("", "ai.onnx") if not domain else (domain,)
+    spellings = STANDARD_DOMAINS if not domain else (domain,)
     if not any(opset.domain in spellings for opset in model.opset_import):
         model.opset_import.add(domain=domain, version=version)
 

@@ -19,7 +19,16 @@ from onnx_segops.schemas.functions import (
     functions_using,
     key_of,
 )
-from onnx_segops.schemas.graphs import Namer, defined_names, import_opset, remove_where, subgraphs, walk_nodes
+from onnx_segops.schemas.graphs import (
+    STANDARD_DOMAINS,
+    Namer,
+    copy_of,
+    defined_names,
+    import_opset,
+    remove_where,
+    subgraphs,
+    walk_nodes,
+)
 from onnx_segops.schemas.signature import DOMAIN
 
 
@@ -34,8 +43,7 @@ def inline_users(model: onnx.ModelProto) -> onnx.ModelProto:
     if not users:
         return model
     check_expansion(model)
-    inlined = onnx.ModelProto()
-    inlined.CopyFrom(model)
+    inlined = copy_of(model)
     try:
         inline_functions(inlined, users)
     except InvalidModelError:
@@ -83,7 +91,7 @@ def _adopt_opsets(model: onnx.ModelProto, function: onnx.FunctionProto) -> None:
 
 
 def _plain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+    return "" if domain in STANDARD_DOMAINS else domain
 
 
 def _since(node: onnx.NodeProto, version: int) -> int | None:
