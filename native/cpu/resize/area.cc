@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <utility>
 #include <vector>
 
 #include "cpu/resize/resize.h"
@@ -11,17 +13,23 @@ namespace {
 template <class T>
 using Doubles = VectorOf<double, kLanes<T>>;
 
+// One register's worth of them. The compiler goes through memory for arithmetic on a wider type.
+template <class T>
+SEGOPS_INLINE Vec<double> part_of(Doubles<T> values, int part) {
+  Vec<double> some;
+  SEGOPS_UNROLL for (int lane = 0; lane < kLanes<double>; ++lane) some[lane] =
+      values[part * kLanes<double> + lane];
+  return some;
+}
+
 template <class T>
 SEGOPS_INLINE void add_row(double* sums, const T* row, int64_t count, bool is_first) {
   int64_t i = 0;
   for (; i + kLanes<T> <= count; i += kLanes<T>) {
-    prefetch<1>(address(row + i) + 1024);
     const auto values = __builtin_convertvector(load(row + i), Doubles<T>);
-    // A vector at a time, or the compiler goes through memory for a type that is wider than a register.
-    SEGOPS_UNROLL for (int part = 0; part < kLanes<T>; part += kLanes<double>) {
-      Vec<double> some;
-      SEGOPS_UNROLL for (int lane = 0; lane < kLanes<double>; ++lane) some[lane] = values[part + lane];
-      store(sums + i + part, is_first ? some : load(sums + i + part) + some);
+    SEGOPS_UNROLL for (int part = 0; part < kLanes<T> / kLanes<double>; ++part) {
+      double* const to = sums + i + part * kLanes<double>;
+      store(to, is_first ? part_of<T>(values, part) : load(to) + part_of<T>(values, part));
     }
   }
   for (; i < count; ++i) sums[i] = (is_first ? 0 : sums[i]) + load_one(row + i);
@@ -75,24 +83,75 @@ SEGOPS_INLINE void each_input_row(const InterpolatePlan& plan, int64_t outer, Wi
   }
 }
 
-// Pixels of a vector or more are added up one by one.
+// Adds up a window's pixels of a vector or more, a few at a time, in registers.
+template <class T>
+class PixelSum {
+ public:
+  explicit PixelSum(int64_t channels) : channels_(channels), sums_(channels + kLanes<T>) {}
+
+  SEGOPS_INLINE void add(const T* pixel) {
+    if (waiting_ == kFew) {
+      each_vector([sums = sums_.data()](int64_t i, int64_t, const Sums& values) { write(sums + i, values); });
+      has_sums_ = true;
+    }
+    pixels_[waiting_++] = pixel;
+  }
+
+  // Writes the mean, and starts anew.
+  SEGOPS_INLINE void finish(double size, T* to) {
+    each_vector([=, share = 1 / size](int64_t, int64_t at, Sums values) SEGOPS_INLINE_LAMBDA {
+      // Narrower types round away the last bit that a product may differ in.
+      SEGOPS_UNROLL for (Vec<double>& some : values) some = sizeof(T) < 8 ? some * share : some / size;
+      store(to + at, __builtin_convertvector(bit_cast<Doubles<T>>(values), Vec<T>));
+    });
+    has_sums_ = false;
+  }
+
+ private:
+  static constexpr int kFew = 4, kParts = kLanes<T> / kLanes<double>;
+  using Sums = std::array<Vec<double>, kParts>;
+
+  // Calls `f(place in sums_, first channel, sums)` with the waiting pixels added. The last vector may
+  // overlap.
+  template <class F>
+  SEGOPS_INLINE void each_vector(F f) {
+    const int waiting = std::exchange(waiting_, 0);
+    const auto pixels = pixels_;
+    const double* const sums = has_sums_ ? sums_.data() : nullptr;
+    for (int64_t i = 0, channels = channels_; i < channels; i += kLanes<T>) {
+      const int64_t at = lesser<int64_t>(i, channels - kLanes<T>);
+      Sums values;
+      SEGOPS_UNROLL for (int part = 0; part < kParts; ++part) values[part] =
+          sums ? load(sums + i + part * kLanes<double>) : -Vec<double>{};
+      SEGOPS_UNROLL for (int n = 0; n < kFew && n < waiting; ++n) {
+        prefetch<1>(address(pixels[n] + at) + 1024);
+        const auto pixel = __builtin_convertvector(load(pixels[n] + at), Doubles<T>);
+        SEGOPS_UNROLL for (int part = 0; part < kParts; ++part) values[part] += part_of<T>(pixel, part);
+      }
+      f(i, at, values);
+    }
+  }
+
+  int64_t channels_;
+  std::vector<double> sums_;
+  bool has_sums_ = false;
+  std::array<const T*, kFew> pixels_{};
+  int waiting_ = 0;
+};
+
 template <class T>
 void average_wide(const InterpolatePlan& plan, const Patch& patch, const std::vector<Window>& windows, T* y) {
   const Geometry& g = plan.geometry;
   const int64_t inner = g.inner;
-  std::vector<double> buffer(inner);
-  double* const sums = buffer.data();
+  PixelSum<T> sum(inner);
   patch.each_row(g, [&](int64_t row, int64_t outer, int64_t out_d, int64_t out_h) {
     const Window depth = g.depth.window(out_d), height = g.height.window(out_h);
     T* to = y + (row * g.width.out + patch.first_column) * inner;
     for (const Window window : windows) {
-      each_input_row<T>(plan, outer, depth, height, [=](const T* from, bool is_first) SEGOPS_INLINE_LAMBDA {
-        if (is_first) add_row(sums, from + window.begin * inner, inner, true);
-        for (int64_t w = window.begin + is_first; w < window.end; ++w)
-          add_row(sums, from + w * inner, inner, false);
+      each_input_row<T>(plan, outer, depth, height, [&](const T* from, bool) SEGOPS_INLINE_LAMBDA {
+        for (int64_t w = window.begin; w < window.end; ++w) sum.add(from + w * inner);
       });
-      const double size = length(depth) * length(height) * length(window);
-      take_means(sums, inner, to, [=](int64_t, auto zero) { return zero + size; });
+      sum.finish(length(depth) * length(height) * length(window), to);
       to += inner;
     }
   });
