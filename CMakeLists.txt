@@ -49,7 +49,7 @@ endfunction()
 
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT SEGOPS_BASELINE_ONLY)
-  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
   add_instruction_set(avx2 ${avx2})
   # GCC 12 warns, wrongly, inside its own AVX-512 header.
   add_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl

@@ -1,5 +1,8 @@
 """The CPU kernels choose their loops by a row's width, and by where the data lies in memory."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -18,12 +21,44 @@ def placed(array, offset):
     return copy
 
 
-@pytest.mark.parametrize("width", [8, 16, 32, 50, 64, 100, 112, 113, 128, 224, 300, 1030])
-def test_a_table_gives_the_same_bits_wherever_it_starts(name, width):
+def before_a_forbidden_page(array):
+    """A copy past whose end nothing can be read."""
+    block = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    second_page = ctypes.c_void_p(block.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(second_page, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = block[mmap.PAGESIZE - array.nbytes : mmap.PAGESIZE].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("rows", [1, 2, 19])
+@pytest.mark.parametrize("width", [1, 2, 3, 7, 15])
+def test_narrow_rows_are_not_read_past_the_end(name, width, rows, dtype):
+    table = before_a_forbidden_page(np.arange(rows * width).reshape(rows, width).astype(dtype))
+    ones = np.ones(rows, np.int64)
+    bag = session(models.embedding_bag(encoding="lengths", dtype=dtype), instruction_set=name)
+    (found,) = bag.run(None, {"table": table, "indices": np.arange(rows), "segments": ones})
+    np.testing.assert_array_equal(found, table)
+    reduce = session(models.segment_reduce(reduction="max", dtype=dtype), instruction_set=name)
+    np.testing.assert_array_equal(reduce.run(None, {"data": table, "segments": ones})[0], table)
+    np.testing.assert_array_equal(
+        reduce.run(None, {"data": table, "segments": np.array([rows])})[0], table[-1:]
+    )
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("width", [1, 3, 8, 16, 32, 50, 64, 100, 112, 113, 128, 224, 300, 1030])
+def test_a_table_gives_the_same_bits_wherever_it_starts(name, width, weighted):
     rng = np.random.default_rng(width)
-    table, lengths = rng.standard_normal((50, width), np.float32), np.array([0, 1, 3, 4, 9, 129, 700])
+    table, lengths = (
+        rng.standard_normal((50, width), np.float32),
+        np.array([0, 1, 3, 129, 4, 700, 128, 4200, 9]),
+    )
     feeds = {"indices": rng.integers(50, size=lengths.sum()), "segments": lengths}
-    s = session(models.embedding_bag(encoding="lengths"), instruction_set=name)
+    if weighted:
+        feeds["weights"] = rng.random(lengths.sum(), np.float32)
+    s = session(models.embedding_bag(encoding="lengths", weights=weighted), instruction_set=name)
     found = [s.run(None, {"table": placed(table, offset), **feeds})[0] for offset in range(0, 64, 4)]
     expected = kernels.embedding_bag(table, *feeds.values(), encoding="lengths")
     np.testing.assert_allclose(found[0], expected, atol=1e-3)
@@ -40,20 +75,35 @@ def test_every_position_of_a_bag_is_checked(name, width, bad):
             s.run(None, {**feeds, "indices": np.where(np.arange(11) == position, bad, 0)})
 
 
-@pytest.mark.parametrize("position", [0, 99_999])
-def test_single_elements_are_checked_and_wrapped_as_they_are_added(name, position):
-    index = np.arange(100_000)[::-1] % 7
-    feeds = {"data": np.ones(len(index), np.float32), "index": index, "num_segments": np.array(7)}
-    s = session(
-        models.scatter_reduce(num_segments=True, wrap_negative=1, row_shape=()),
-        threads=2,
-        instruction_set=name,
-    )
-    index[position] = -1
-    np.testing.assert_array_equal(s.run(None, feeds)[0], np.bincount(index % 7))
-    index[position] = 7
-    with pytest.raises(InvalidInputError, match=rf"index\[{position}\] is 7,"):
-        s.run(None, feeds)
+@pytest.mark.parametrize("index_dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("size", [203, 100_003])
+def test_unsorted_ids_are_checked_and_wrapped_as_they_are_used(name, size, width, index_dtype):
+    model = models.scatter_reduce(num_segments=True, wrap_negative=1, index_dtype=index_dtype)
+    s, limits = session(model, threads=2, instruction_set=name), np.iinfo(index_dtype)
+    for position in (0, 77, size // 2, size - 4, size - 1):
+        index = (np.arange(size)[::-1] % 7).astype(index_dtype)
+        feeds = {"data": np.ones((size, width), np.float32), "index": index, "num_segments": np.array(7)}
+        index[position] = -1
+        np.testing.assert_array_equal(s.run(None, feeds)[0][:, -1], np.bincount(index % 7))
+        for bad in (7, -8, limits.min, limits.max, 2 ** (limits.bits // 2)):
+            index[position] = bad
+            with pytest.raises(InvalidInputError, match=rf"index\[{position}\] is {bad},"):
+                s.run(None, feeds)
+
+
+@pytest.mark.parametrize("size", [32_767, 32_768, 32_769, 49_152, 150_001])
+@pytest.mark.parametrize("count", [2, 257, 20_000, 4_200_000])
+@pytest.mark.parametrize("equal", [0, 0.9])
+def test_grouping_keeps_the_order_of_the_entries(name, size, count, equal):
+    """The sums then have the bits of those over rows that were sorted beforehand."""
+    rng = np.random.default_rng(size)
+    data = rng.standard_normal((size, 2), np.float32)
+    index = np.where(rng.random(size) < equal, count - 1, rng.integers(count, size=size))
+    scatter = session(models.scatter_reduce(num_segments=True), threads=2, instruction_set=name)
+    (found,) = scatter.run(None, {"data": data, "index": index, "num_segments": np.array(count)})
+    feeds = {"data": data[index.argsort(kind="stable")], "segments": np.bincount(index, minlength=count)}
+    assert np.array_equal(found, session(models.segment_reduce(), instruction_set=name).run(None, feeds)[0])
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8, 21])

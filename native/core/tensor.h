@@ -27,6 +27,13 @@ struct Indices {
   }
 };
 
+// Calls `f` with a pointer of the indices' own type.
+template <class F>
+SEGOPS_SHARED auto with_pointer(Indices indices, F&& f) {
+  return indices.wide ? f(static_cast<const int64_t*>(indices.data))
+                      : f(static_cast<const int32_t*>(indices.data));
+}
+
 // A dense, row-major input. An omitted one is false.
 struct Tensor {
   DType type = DType::kUndefined;

@@ -18,7 +18,8 @@ std::vector<InstructionSet> usable_instruction_sets() {
   std::vector<InstructionSet> sets{InstructionSet::baseline};
 #ifdef SEGOPS_HAS_AVX
   // Every processor with AVX2 and FMA also has F16C.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2"))
+    return sets;
   sets.push_back(InstructionSet::avx2);
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {

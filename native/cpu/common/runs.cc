@@ -1,21 +1,39 @@
 #include "cpu/common/runs.h"
 
+#include <utility>
+
 namespace segops::cpu {
 namespace {
 
+// Calls `f(i, value, previous)` for each value, having checked it.
+template <Encoding kEncoding, class F>
+SEGOPS_SHARED void each_value(const SegmentsPlan& plan, F f) {
+  SegmentsPlan rules = plan;  // A copy, which the compiler sees to be constant.
+  rules.encoding = kEncoding;
+  with_pointer(plan.values, [&](const auto* values) __attribute__((always_inline)) {
+    for (int64_t i = 0, previous = 0; i < rules.size; ++i) {
+      const int64_t value = values[i];
+      if (!rules.accepts(value, previous)) plan.refuse(i, value, previous);
+      f(i, value, std::exchange(previous, value));
+    }
+  });
+}
+
 // Fills `offsets` from the sum of each length, clipped to `most`.
 void accumulate_lengths(const SegmentsPlan& plan, int64_t most, int64_t* offsets) {
-  const bool has_lengths = plan.encoding == Encoding::kLengths;
   bool overflowed = false;
-  int64_t sum = 0, previous = 0;
-  offsets[0] = 0;
-  for (int64_t i = 0; i < plan.size; ++i) {
-    const int64_t value = plan.values[i];
-    if (!plan.accepts(value, previous)) plan.refuse(i, value, previous);
-    const int64_t length = has_lengths ? value : i ? value - previous : 0;
+  int64_t sum = offsets[0] = 0;
+  const auto add = [&](int64_t length) {
     overflowed |= __builtin_add_overflow(sum, lesser(length, most), &sum);
-    offsets[i + has_lengths] = sum;
-    previous = value;
+    return sum;
+  };
+  if (plan.encoding == Encoding::kLengths) {
+    each_value<Encoding::kLengths>(plan,
+                                   [&](int64_t i, int64_t length, int64_t) { offsets[i + 1] = add(length); });
+  } else {
+    each_value<Encoding::kOffsets>(plan, [&](int64_t i, int64_t value, int64_t previous) {
+      offsets[i] = add(i ? value - previous : 0);
+    });
   }
   plan.check_sum(sum, overflowed);
 }
@@ -29,10 +47,7 @@ Runs read_runs(Context& context, const SegmentsPlan& plan) {
     return {offsets, plan.count()};
   }
   offsets[plan.count()] = plan.rows;
-  for (int64_t i = 0, previous = 0; i < plan.size; previous = offsets[i++]) {
-    offsets[i] = plan.values[i];
-    if (!plan.accepts(offsets[i], previous)) plan.refuse(i, offsets[i], previous);
-  }
+  each_value<Encoding::kOffsets>(plan, [=](int64_t i, int64_t value, int64_t) { offsets[i] = value; });
   return {offsets, plan.count()};
 }
 

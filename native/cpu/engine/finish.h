@@ -34,10 +34,15 @@ struct Finisher {
 
 // Adds one block's results to a long segment's.
 template <class T, class Reducer>
-__attribute__((noinline)) void fold(Wide<T>* totals, const Acc<T>* block, int64_t columns, bool is_first) {
-  for (int64_t c = 0; c < columns; ++c) {
-    totals[c] = is_first ? block[c] : Reducer::template combine<Wide<T>>(totals[c], block[c]);
+SEGOPS_INLINE void fold(Wide<T>* totals, const Acc<T>* block, int64_t columns) {
+  using Totals = Vec<Wide<T>>;
+  constexpr int kStep = kLanes<Wide<T>>;
+  int64_t c = 0;
+  for (; c + kStep <= columns; c += kStep) {
+    const Totals values = __builtin_convertvector(read<VectorOf<Acc<T>, kStep>>(block + c), Totals);
+    write(totals + c, Reducer::combine(read<Totals>(totals + c), values));
   }
+  for (; c < columns; ++c) totals[c] = Reducer::template combine<Wide<T>>(totals[c], block[c]);
 }
 
 template <class T, class Reducer>

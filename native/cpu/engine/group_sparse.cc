@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "cpu/engine/counting.h"
 #include "cpu/engine/group.h"
 #include "cpu/engine/partition.h"
 #include "cpu/simd.h"
@@ -41,10 +42,10 @@ void radix_sort(Entry* entries, Entry* spare, int64_t size) {
   };
   const int shift = greater(0, bit_width(distance(most)) - lesser(bit_width(size), 13));
   std::vector<int64_t> ends((distance(most) >> shift) + 1);
-  for (int64_t i = 0; i < size; ++i) ++ends[distance(entries[i].id) >> shift];
-  int64_t slot = 0;
-  for (int64_t& end : ends) slot += std::exchange(end, slot);
-  for (int64_t i = 0; i < size; ++i) spare[ends[distance(entries[i].id) >> shift]++] = entries[i];
+  const auto digit_of = [=](int64_t i) { return distance(entries[i].id) >> shift; };
+  count_keys(0, size, ends.data(), digit_of);
+  counts_to_slots<int64_t>(ends.data(), ends.size(), 0);
+  place_entries(0, size, ends.data(), digit_of, [=](int64_t i) { return entries[i]; }, spare);
   std::copy_n(spare, size, entries);
   if (shift == 0) return;
   int64_t begin = 0;

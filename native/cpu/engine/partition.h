@@ -1,4 +1,4 @@
-// The first step of both groupings: a stable, parallel split into buckets small enough for the cache.
+// A stable, parallel split into buckets that lie end to end, so that each can then be sorted in place.
 #pragma once
 
 #include <algorithm>
@@ -48,8 +48,5 @@ const int64_t* partition(Context& context, int64_t size, int64_t buckets, Bucket
   });
   return starts;
 }
-
-// The bits needed to write `value`.
-inline int bit_width(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
 
 }  // namespace segops::cpu::SEGOPS_ISA

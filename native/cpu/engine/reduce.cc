@@ -1,6 +1,7 @@
 #include "cpu/engine/reduce.h"
 
 #include "cpu/common/schedule.h"
+#include "cpu/engine/reorder.h"
 #include "cpu/engine/tile.h"
 
 namespace segops::cpu::SEGOPS_ISA {
@@ -15,20 +16,24 @@ constexpr bool kHasRegisterTiles = true;
 #endif
 
 template <class T, class Reducer>
-using TileFunction = bool (*)(const Job<T, Reducer>&, const Span<T>&);
+using TileFunction = int64_t (*)(const Job<T, Reducer>&, const Span<T>&);
 
 template <class T, class Reducer, Weighting kWeighting>
 TileFunction<T, Reducer> choose_layout(const Job<T, Reducer>& job) {
   const int64_t width = job.width;
+  constexpr bool kHasFewWeights = kWeighting == Weighting::kNone || kWeighting == Weighting::kPerRow;
   constexpr bool kIsPlain =
       kHasRegisterTiles && kWeighting == Weighting::kNone && !std::is_same_v<Reducer, Product>;
   constexpr bool kIsSum =
       kHasRegisterTiles && kWeighting != Weighting::kPerLane && std::is_same_v<Reducer, Sum>;
-  if constexpr (kWeighting != Weighting::kPerLane) {
+  constexpr bool kIsCommonest = std::is_same_v<T, float> && kIsSum && kHasFewWeights;
+  if constexpr (kHasFewWeights) {
     if (width == 1) return Tile<T, Reducer, Single<T>, kWeighting>::run;
   }
-  if (width < kLanes<T>) return Tile<T, Reducer, Partial<T>, kWeighting>::run;
-  if constexpr (std::is_same_v<T, float> && kIsPlain && kIsSum) {
+  if constexpr (kWeighting != Weighting::kPerVector) {
+    if (width < kLanes<T>) return Tile<T, Reducer, Partial<T>, kWeighting>::run;
+  }
+  if constexpr (kIsCommonest) {
     if (address(job.data) % kVectorBytes && !job.streaming) {
       if (width == 2 * kLanes<T>) return Tile<T, Reducer, Skewed<T, 2>, kWeighting>::run;
       if (width == 4 * kLanes<T>) return Tile<T, Reducer, Skewed<T, 4>, kWeighting>::run;
@@ -41,7 +46,7 @@ TileFunction<T, Reducer> choose_layout(const Job<T, Reducer>& job) {
     if (width <= 4 * kLanes<T>) return Tile<T, Reducer, Whole<T, 4>, kWeighting>::run;
     if (width <= 8 * kLanes<T>) return Tile<T, Reducer, Whole<T, 8>, kWeighting>::run;
   }
-  if constexpr (std::is_same_v<Acc<T>, float> && kIsPlain && kIsSum) {
+  if constexpr (kIsCommonest || (std::is_same_v<Acc<T>, float> && kIsPlain && kIsSum)) {
     if (width <= 14 * kLanes<T>) return Tile<T, Reducer, Whole<T, 14>, kWeighting>::run;
     if (width <= 16 * kLanes<T>) return Tile<T, Reducer, Whole<T, 16>, kWeighting>::run;
   }
@@ -56,7 +61,10 @@ TileFunction<T, Reducer> choose_tile(Context& context, const ReducePlan& plan, J
       job.weights = weights->as<T>();
       job.weights_end = job.weights + weights->elements();
       job.weight_stride = plan.weights.stride;
-      if (job.weight_stride == 1) return choose_layout<T, Reducer, Weighting::kPerVector>(job);
+      if (job.weight_stride == 1) {
+        job.weights = reorder(context, job.weights, job.selection.entries, job.selection.runs.end());
+        return choose_layout<T, Reducer, Weighting::kPerRow>(job);
+      }
       // A vector has one weight if weights change only at multiples of its size, and vectors start at those.
       bool is_per_vector = job.width % kLanes<T> == 0 && job.width <= kTileColumns;
       int64_t* map = context.scratch<int64_t>(job.width);
@@ -85,14 +93,52 @@ int64_t prefetch_distance(Indices rows, int64_t begin, int64_t end, int64_t row_
   return std::clamp<int64_t>(4096 / row_bytes, kRowsAbreast, 24);
 }
 
+// Combines positions [begin, end) into `totals` a block at a time, for the columns of `span`.
+template <class T, class Reducer>
+bool reduce_long(TileFunction<T, Reducer> run_tile, const Job<T, Reducer>& job, Span<T> span, int64_t begin,
+                 int64_t end, Wide<T>* totals) {
+  constexpr int64_t kMostBlocks = 32;
+  const int64_t columns = span.end_column - span.column;
+  int64_t bounds[kMostBlocks + 1];
+  Acc<T> blocks[kTileColumns + kLanes<T>];
+  span = {bounds, 0, 0, span.column, span.end_column, span.ahead, blocks};
+  std::fill_n(totals, columns, Reducer::template start<Wide<T>>());
+  while (begin < end) {
+    bounds[span.last = 0] = begin;
+    while (begin < end && span.last < kMostBlocks && (span.last + 1) * columns <= kTileColumns)
+      bounds[++span.last] = begin = lesser(begin + kBlockRows, end);
+    if (run_tile(job, span) == kBadRow) return false;
+    for (int64_t b = 0; b < span.last; ++b) fold<T, Reducer>(totals, blocks + b * columns, columns);
+  }
+  return true;
+}
+
+// Finishes all the segments of `span` that are no longer than a piece.
+template <class T, class Reducer>
+bool reduce_batch(TileFunction<T, Reducer> run_tile, const Job<T, Reducer>& job, Span<T> span,
+                  int64_t piece_rows) {
+  for (; span.first < span.last; ++span.first) {
+    if (job.selection.runs.length(span.first) <= kBlockRows) span.first = run_tile(job, span);
+    if (span.first == kBadRow || span.first == span.last) break;
+    const int64_t begin = span.offsets[span.first], end = span.offsets[span.first + 1];
+    if (end - begin > piece_rows) continue;
+    Wide<T> totals[kTileColumns];
+    if (!reduce_long(run_tile, job, span, begin, end, totals)) return false;
+    finish_row(job.finisher, span.first * job.width + span.column, totals, span.end_column - span.column,
+               end - begin);
+  }
+  return span.first != kBadRow;
+}
+
 template <class T, class Reducer>
 bool reduce_as(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
   const Runs& runs = selection.runs;
   const int64_t width = plan.data.width(), row_bytes = width * sizeof(T);
   const Schedule schedule(runs, width, sizeof(T), kTileColumns);
   const T* data = plan.data.as<T>();
-  Job<T, Reducer> job{{plan, output}, selection,          data, data + plan.data.elements(), plan.data.rows(),
-                      width,          schedule.piece_rows};
+  const Tail<T> tail(data, plan.data.rows(), width);
+  Job<T, Reducer> job{{plan, output},   selection, data, data + plan.data.elements(),
+                      plan.data.rows(), width,     &tail};
   job.streaming =
       should_stream(output, runs.count * row_bytes) && row_bytes % kLineBytes == 0 && width <= kTileColumns;
   const TileFunction<T, Reducer> run_tile = choose_tile(context, plan, job);
@@ -101,13 +147,19 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   Wide<T>* partials = context.scratch<Wide<T>>(pieces * width);
   std::atomic<bool> is_valid = true;
   schedule.run(context, pieces + schedule.batches, [&](int64_t unit, const Schedule::Slice& slice) {
-    const auto run_span = [&](const int64_t* offsets, int64_t first, int64_t last, Wide<T>* partial) {
+    const auto span_of = [&](const int64_t* offsets, int64_t first, int64_t last) {
       const int64_t ahead = prefetch_distance(selection.rows, offsets[first], offsets[last], row_bytes);
-      if (!run_tile(job, {offsets, first, last, slice.begin, slice.end, partial, ahead})) is_valid = false;
+      return Span<T>{offsets, first, last, slice.begin, slice.end, ahead};
     };
-    if (unit < pieces) return run_span(schedule.pieces[unit].bounds, 0, 1, partials + unit * width);
-    run_span(runs.offsets, schedule.first_segment(unit - pieces), schedule.first_segment(unit - pieces + 1),
-             nullptr);
+    if (unit < pieces) {
+      const int64_t* bounds = schedule.pieces[unit].bounds;
+      Wide<T>* totals = partials + unit * width + slice.begin;
+      if (!reduce_long(run_tile, job, span_of(bounds, 0, 1), bounds[0], bounds[1], totals)) is_valid = false;
+      return;
+    }
+    const Span<T> batch = span_of(runs.offsets, schedule.first_segment(unit - pieces),
+                                  schedule.first_segment(unit - pieces + 1));
+    if (!reduce_batch(run_tile, job, batch, schedule.piece_rows)) is_valid = false;
     if (job.streaming) finish_streaming();
   });
   if (!is_valid) return false;

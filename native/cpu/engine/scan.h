@@ -17,11 +17,4 @@ struct Ids {
 
 Ids read_ids(Context& context, const IndexRule& rule);
 
-// Calls `f` with a pointer of the indices' own type.
-template <class F>
-SEGOPS_SHARED auto with_pointer(Indices indices, F&& f) {
-  return indices.wide ? f(static_cast<const int64_t*>(indices.data))
-                      : f(static_cast<const int32_t*>(indices.data));
-}
-
 }  // namespace segops::cpu::SEGOPS_ISA

@@ -4,6 +4,7 @@
 #include "cpu/engine/finish.h"
 #include "cpu/engine/group.h"
 #include "cpu/engine/reduce.h"
+#include "cpu/engine/reorder.h"
 
 namespace segops::cpu::SEGOPS_ISA {
 namespace {
@@ -34,11 +35,22 @@ bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int
     if (seen) std::fill_n(seen, count, 0);
     const int64_t begin = part_start(size, parts, part), end = part_start(size, parts, part + 1);
     const auto add_each = [=](const auto* id, auto add) {
-      for (int64_t i = begin; i < end; ++i) {
+      const auto add_one = [=](int64_t i) SEGOPS_INLINE_LAMBDA {
         const uint64_t segment = id[i];
         if (__builtin_expect(segment >= static_cast<uint64_t>(count), 0)) return false;
-        prefetch<1>(address(total) + static_cast<uint64_t>(id[lesser(i + 64, size - 1)]) * sizeof(*total));
         total[segment] = Reducer::template combine<Wide<T>>(total[segment], add(i, segment));
+        return true;
+      };
+      constexpr int64_t kAhead = 32;
+      int64_t i = begin;
+      for (; i + kAhead + 4 <= end; i += 4) {
+        SEGOPS_UNROLL for (int k = 0; k < 4; ++k) {
+          prefetch<1>(address(total) + static_cast<uint64_t>(id[i + k + kAhead]) * sizeof(*total));
+          if (!add_one(i + k)) return false;
+        }
+      }
+      for (; i < end; ++i) {
+        if (!add_one(i)) return false;
       }
       return true;
     };
@@ -75,20 +87,6 @@ bool starts_unsorted(const Tensor& index) {
   });
 }
 
-// The sources in grouped order.
-Indices reorder(Context& context, const Ids& source, Indices entries) {
-  if (!entries.data) return source.values;
-  Indices result;
-  with_pointer(source.values, [&](const auto* values) {
-    auto* rows = context.scratch<std::decay_t<decltype(*values)>>(source.size);
-    context.parallel_ranges(source.size, 16, [=](int64_t begin, int64_t end) {
-      for (int64_t p = begin; p < end; ++p) rows[p] = values[entries[p]];
-    });
-    result = rows;
-  });
-  return result;
-}
-
 }  // namespace
 
 void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
@@ -103,25 +101,31 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
     });
     return is_done;
   };
-  // A pass over the index would be a good part of the work, and here it has nothing to tell but errors.
-  if (rows.data.width() == 1 && plan.count > 0 && plan.count <= index.elements() && starts_unsorted(index)) {
+  const Ids* const payload = rows.weights.tensor ? nullptr : source;
+  const auto by_groups = [&](const Groups& groups) {
+    if (!rows.weights.tensor) return void(reduce(context, rows, {groups.runs, groups.members, {}}, output));
+    const Indices sources = with_pointer(source->values, [&](const auto* values) {
+      return Indices(reorder(context, values, groups.members, source->size));
+    });
+    reduce(context, rows, {groups.runs, sources, groups.members}, output);
+  };
+  const int64_t width = rows.data.width(), size = index.elements();
+  // A pass over the index would have nothing to tell but errors, so these are caught on the way instead.
+  if (width > 0 && plan.count > 0 && plan.count <= size && starts_unsorted(index)) {
     output = context.call.output(0, rows.data.with_leading({*plan.count}));
-    if (by_elements(index.indices(), *plan.count)) return;
+    if (width == 1) {
+      if (by_elements(index.indices(), *plan.count)) return;
+    } else if (const auto groups = group_unchecked(context, index.indices(), size, *plan.count, payload)) {
+      return by_groups(*groups);
+    }
   }
 
   const Ids ids = read_ids(context, plan.index);
-  const int64_t count = plan.count.value_or(ids.size ? ids.most + 1 : 0);
+  const int64_t count = plan.count.value_or(size ? ids.most + 1 : 0);
   if (!output) output = context.call.output(0, rows.data.with_leading({count}));
-  if (count == 0 || rows.data.width() == 0) return;
-  if (rows.data.width() == 1 && (!ids.is_sorted || ids.size / count < 32))
-    return void(by_elements(ids.values, count));
-  if (!rows.weights.tensor) {
-    const Groups groups = group_dense(context, ids, count, source);
-    reduce(context, rows, {groups.runs, groups.members, {}}, output);
-    return;
-  }
-  const Groups groups = group_dense(context, ids, count);
-  reduce(context, rows, {groups.runs, reorder(context, *source, groups.members), groups.members}, output);
+  if (count == 0 || width == 0) return;
+  if (width == 1 && (!ids.is_sorted || size / count < 32)) return void(by_elements(ids.values, count));
+  by_groups(group_dense(context, ids, count, payload));
 }
 
 }  // namespace segops::cpu::SEGOPS_ISA

@@ -5,6 +5,7 @@
 
 #include "core/reducers.h"
 #include "cpu/common/schedule.h"
+#include "cpu/engine/reorder.h"
 #include "cpu/exp.h"
 #include "cpu/writer.h"
 
@@ -238,16 +239,14 @@ void run_walk(Context& context, const Tensors<T>& tensors, const Runs& runs) {
 template <class T>
 void run_scattered_column(Context& context, const Tensors<T>& tensors, const Runs& runs) {
   const int64_t size = runs.end();
-  T* grouped = context.scratch<T>(size);
-  context.parallel_ranges(size, 16, [=](int64_t begin, int64_t end) {
-    for (int64_t p = begin; p < end; ++p) grouped[p] = tensors.data[tensors.rows[p]];
-  });
+  T *const grouped = context.scratch<T>(size), *const output = tensors.output;
+  each_in_order(context, tensors.data, tensors.rows, size,
+                [grouped, data = tensors.data](int64_t p, int64_t row) { grouped[p] = data[row]; });
   // The output serves as the second buffer.
-  run_walk<T, AlongRows<T>>(context, {grouped, grouped + size, tensors.output, 1, {}, size - 1}, runs);
-  copy_bytes(context, grouped, tensors.output, size * sizeof(T));
-  context.parallel_ranges(size, 16, [=](int64_t begin, int64_t end) {
-    for (int64_t p = begin; p < end; ++p) tensors.output[tensors.rows[p]] = grouped[p];
-  });
+  run_walk<T, AlongRows<T>>(context, {grouped, grouped + size, output, 1, {}, size - 1}, runs);
+  copy_bytes(context, grouped, output, size * sizeof(T));
+  each_in_order(context, output, tensors.rows, size,
+                [=](int64_t p, int64_t row) { output[row] = grouped[p]; });
 }
 
 // Every slice of the columns walks all the runs, so these should not outnumber the rows.

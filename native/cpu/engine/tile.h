@@ -4,63 +4,18 @@
 #include <algorithm>
 
 #include "cpu/engine/finish.h"
+#include "cpu/engine/layouts.h"
 #include "cpu/engine/reduce.h"
 #include "cpu/simd.h"
 #include "cpu/writer.h"
 
 namespace segops::cpu::SEGOPS_ISA {
 
-inline constexpr int64_t kTileColumns = 1024;
-
 // Wide rows are read this many side by side, so that the processor's own prefetcher follows them all at once.
 inline constexpr int kRowsAbreast = 4;
 
-// The ways to hold a tile, each as up to kCount values of kStride columns.
-
-// Whole vectors, in registers, for a row that fills more than half of them. The front half counts from
-// the row's start and the back half from its end; where they overlap, they repeat the same results.
-template <class T, int kVectors>
-struct Whole {
-  using V = Vec<T>;
-  static constexpr int kCount = kVectors, kStride = kLanes<T>;
-  static constexpr bool kIsSkewed = false;
-  static SEGOPS_INLINE V get(const T* from, const T*) { return load(from); }
-  static SEGOPS_INLINE void put(T* to, V values, int64_t) { store(to, values); }
-};
-
-// Rows of exactly kVectors that start off a vector boundary, as numpy's do. One more vector covers them,
-// so that all but the first and the last are aligned: a load across two cache lines costs as much as two.
-template <class T, int kVectors>
-struct Skewed : Whole<T, kVectors + 1> {
-  static constexpr bool kIsSkewed = true;
-};
-
-// As many vectors as the row needs, in the cache. Wide rows are still read front to back, which memory
-// serves much faster than a pass per set of registers.
-template <class T>
-using Buffered = Whole<T, kTileColumns / kLanes<T>>;
-
-// A row narrower than a vector. The spare lanes compute on what follows it, and are dropped.
-template <class T>
-struct Partial {
-  using V = Vec<T>;
-  static constexpr int kCount = 1, kStride = kLanes<T>;
-  static constexpr bool kIsSkewed = false;
-  static SEGOPS_INLINE V get(const T* from, const T* end) { return load_within(from, end); }
-  static SEGOPS_INLINE void put(T* to, V values, int64_t width) { store_first(to, values, width); }
-};
-
-// A row of one element.
-template <class T>
-struct Single {
-  using V = Acc<T>;
-  static constexpr int kCount = 1, kStride = 1;
-  static constexpr bool kIsSkewed = false;
-  static SEGOPS_INLINE V get(const T* from, const T*) { return load_one(from); }
-  static SEGOPS_INLINE void put(T* to, V value, int64_t) { store_one(to, value); }
-};
-
-enum class Weighting { kNone, kPerVector, kPerLane };
+// With one weight per row, they lie in the order of the positions. Otherwise an entry has a row of them.
+enum class Weighting { kNone, kPerRow, kPerVector, kPerLane };
 
 template <class T, class Reducer>
 struct Job {
@@ -68,40 +23,45 @@ struct Job {
   Selection selection;
   const T *data, *data_end;
   int64_t rows, width;
-  int64_t piece_rows;
+  const Tail<T>* tail;
   bool streaming = false;  // Only if rows are whole cache lines.
   const T *weights = nullptr, *weights_end = nullptr;
   int64_t weight_stride = 0;
-  const int64_t* weight_of_column = nullptr;  // Null if each entry has one weight.
+  const int64_t* weight_of_column = nullptr;
 };
 
-// Columns [column, end_column) of segments [first, last) of `offsets`. With `partial`, the segments are
-// one piece of a long one, and the result goes there.
+// Columns [column, end_column) of segments [first, last) of `offsets`.
 template <class T>
 struct Span {
   const int64_t* offsets;
   int64_t first, last;
   int64_t column, end_column;
-  Wide<T>* partial;
   int64_t ahead;  // How many rows ahead to prefetch, if any.
+  // If the segments are blocks of a long one, their results go here, unfinished, with a vector to spare.
+  Acc<T>* blocks = nullptr;
 };
+
+inline constexpr int64_t kBadRow = -1;
 
 template <class T, class Reducer, class Layout, Weighting kWeighting>
 class Tile {
  public:
-  // Stops and returns false at a row that is out of range.
-  static bool run(const Job<T, Reducer>& job, const Span<T>& span) {
+  // Returns the first segment that is longer than a block, having done those before it, or `span.last`.
+  // Returns kBadRow at a row that is out of range.
+  static int64_t run(const Job<T, Reducer>& job, const Span<T>& span) {
     const Tile tile(job, span);
-    for (int64_t segment = span.first; segment < span.last; ++segment) {
-      if (!tile.reduce(segment)) return false;
+    if constexpr (kWeighting == Weighting::kNone) {
+      if (!job.selection.rows.data) return tile.each_segment(nullptr);
     }
-    return true;
+    return with_pointer(job.selection.rows,
+                        [&](const auto* numbers) SEGOPS_INLINE_LAMBDA { return tile.each_segment(numbers); });
   }
 
  private:
   using V = typename Layout::V;
   static constexpr int kCount = Layout::kCount, kStride = Layout::kStride;
   static constexpr bool kInRegisters = kCount * kStride < kTileColumns;
+  static constexpr bool kIsPartial = std::is_same_v<Layout, Partial<T>>;
   static constexpr int kFront = Layout::kIsSkewed ? 1 : (kCount + 1) / 2;
   // Only where memory sets the pace. With narrow vectors, converting half types does.
   static constexpr bool kReadsAbreast = !kInRegisters && kWeighting != Weighting::kPerLane &&
@@ -117,15 +77,16 @@ class Tile {
   SEGOPS_INLINE Tile(const Job<T, Reducer>& job, const Span<T>& span)
       : job_(job),
         span_(span),
+        base_(address(job.data) + span.column * sizeof(T)),  // Empty data may be null.
+        last_position_(job.selection.runs.end()),
         last_at_(greater<int64_t>(span.end_column - span.column - kStride, 0)),
         vectors_(ceil_div<int64_t>(last_at_, kStride) + 1),
         back_at_(Layout::kIsSkewed ? -address(job.data) / sizeof(T) % kStride
                                    : last_at_ - greater(kCount - 1 - kFront, 0) * kStride),
         row_bytes_((span.end_column - span.column) * sizeof(T)) {
     if constexpr (kWeighting == Weighting::kPerVector) {
-      each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
-        weight_at_[k] = job.weight_of_column ? job.weight_of_column[span.column + at] : 0;
-      });
+      each([&](int64_t k, int64_t at)
+               SEGOPS_INLINE_LAMBDA { weight_at_[k] = job.weight_of_column[span.column + at]; });
     }
   }
 
@@ -146,36 +107,27 @@ class Tile {
     }
   }
 
-  SEGOPS_INLINE bool reduce(int64_t segment) const {
-    const int64_t begin = span_.offsets[segment], end = span_.offsets[segment + 1], count = end - begin;
-    if (count > job_.piece_rows) return true;
-    const int64_t first = segment * job_.width + span_.column;
-    const bool is_long = count > kBlockRows || span_.partial;
-    Wide<T> totals[kCount * kStride];
-    V sums[kCount];
-    for (int64_t block = begin;; block += kBlockRows) {
+  // No prefetch goes out between one segment's last row and the next one's first, so this is kept short.
+  template <class Numbers>
+  SEGOPS_INLINE int64_t each_segment(Numbers numbers) const {
+    for (int64_t segment = span_.first; segment < span_.last; ++segment) {
+      const int64_t begin = span_.offsets[segment], end = span_.offsets[segment + 1];
+      if (__builtin_expect(end - begin > kBlockRows, 0)) return segment;
+      V sums[kCount];
       each([&](int64_t k, int64_t)
                SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
-      if (!accumulate(sums, block, lesser(block + kBlockRows, end))) return false;
-      if (__builtin_expect(!is_long, 1)) {
-        finish_short(sums, first, count);
-        return true;
-      }
-      Acc<T> lanes[kCount * kStride];
-      each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { write(lanes + at, sums[k]); });
-      const int64_t columns = span_.end_column - span_.column;
-      fold<T, Reducer>(totals, lanes, columns, block == begin);
-      if (block + kBlockRows < end) continue;
-      if (span_.partial) {
-        std::memcpy(span_.partial + span_.column, totals, columns * sizeof(*totals));
+      if (!accumulate(sums, numbers, begin, end)) return kBadRow;
+      if (__builtin_expect(span_.blocks != nullptr, 0)) {
+        Acc<T>* const block = span_.blocks + segment * (span_.end_column - span_.column);
+        each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { write(block + at, sums[k]); });
       } else {
-        finish_row(job_.finisher, first, totals, columns, count);
+        finish(sums, segment * job_.width + span_.column, end - begin);
       }
-      return true;
     }
+    return span_.last;
   }
 
-  SEGOPS_INLINE void finish_short(V (&sums)[kCount], int64_t first, int64_t count) const {
+  SEGOPS_INLINE void finish(V (&sums)[kCount], int64_t first, int64_t count) const {
     const Finisher<T, Reducer>& finisher = job_.finisher;
     if (finisher.initial && (finisher.include_initial || count == 0)) {
       const T* initial_end = finisher.initial + job_.selection.runs.count * job_.width;
@@ -204,61 +156,77 @@ class Tile {
 
   // Memory drops prefetches when it is busy, and then the loads that the processor can see ahead must
   // overlap by themselves. So every instruction saved in this loop counts.
-  SEGOPS_INLINE bool accumulate(V (&sums)[kCount], int64_t begin, int64_t end) const {
-    const uint64_t base = opaque(address(job_.data) + span_.column * sizeof(T));  // Empty data may be null.
-    if constexpr (kWeighting == Weighting::kNone) {
-      if (!job_.selection.rows.data) {
-        accumulate_adjacent(sums, reinterpret_cast<const T*>(base) + begin * job_.width, end - begin);
-        return true;
-      }
-    }
+  template <class I>
+  SEGOPS_INLINE bool accumulate(V (&sums)[kCount], const I* numbers, int64_t begin, int64_t end) const {
     const Indices entries = job_.selection.entries;
     const uint64_t pitch = kStride == 1 ? sizeof(T) : opaque(job_.width * sizeof(T));
-    const uint64_t limit = opaque(job_.rows);
-    const int64_t ahead = lesser(span_.ahead, job_.selection.runs.end() - end);
-    return with_pointer(job_.selection.rows, [&](const auto* numbers) SEGOPS_INLINE_LAMBDA {
-      const auto locate = [&](int64_t p, Row& row) SEGOPS_INLINE_LAMBDA {
-        const uint64_t number = numbers[p];
-        row = {reinterpret_cast<const T*>(base + number * pitch), base + numbers[p + ahead] * pitch, nullptr};
-        if constexpr (kWeighting != Weighting::kNone) {
-          if (entries.data) prefetch<1>(address(job_.weights + entries[p + ahead] * job_.weight_stride));
-          row.weights = job_.weights + entries[p] * job_.weight_stride;
-        }
-        return __builtin_expect(number < limit, 1);
-      };
-      int64_t p = begin;
-      if constexpr (kReadsAbreast) {
-        for (Row rows[kRowsAbreast]; p + kRowsAbreast <= end; p += kRowsAbreast) {
-          SEGOPS_UNROLL for (int i = 0; i < kRowsAbreast; ++i) {
-            if (!locate(p + i, rows[i])) return false;
-          }
-          add_rows(sums, rows, ahead);
-        }
+    const uint64_t base = opaque(base_), limit = opaque(kIsPartial ? job_.tail->first_row : job_.rows);
+    const int64_t ahead = lesser(span_.ahead, last_position_ - end);
+    const I* const coming = opaque(numbers + ahead);
+    const auto locate = [&](int64_t p, Row& row) SEGOPS_INLINE_LAMBDA {
+      const uint64_t number = numbers[p];
+      row = {reinterpret_cast<const T*>(base + number * pitch), base + coming[p] * pitch, nullptr};
+      if constexpr (kWeighting == Weighting::kPerRow) {
+        row.weights = job_.weights + p;
+      } else if constexpr (kWeighting != Weighting::kNone) {
+        if (entries.data) prefetch<1>(address(job_.weights + entries[p + ahead] * job_.weight_stride));
+        row.weights = job_.weights + entries[p] * job_.weight_stride;
       }
-      for (Row rows[1]; p < end; ++p) {
-        if (!locate(p, rows[0])) return false;
+      if (__builtin_expect(number < limit, 1)) return true;
+      if (!kIsPartial || number >= static_cast<uint64_t>(job_.rows)) return false;
+      row.values = job_.tail->values + (number - limit) * job_.width;
+      return true;
+    };
+    int64_t p = begin;
+    if constexpr (kReadsAbreast) {
+      for (Row rows[kRowsAbreast]; p + kRowsAbreast <= end; p += kRowsAbreast) {
+        SEGOPS_UNROLL for (int i = 0; i < kRowsAbreast; ++i) {
+          if (!locate(p + i, rows[i])) return false;
+        }
         add_rows(sums, rows, ahead);
       }
-      return true;
-    });
+    }
+    if constexpr (kStride == 1) {
+      // So few instructions that the processor sees far enough ahead without prefetches.
+      for (Row rows[1]; p + 4 <= end; p += 4) {
+        SEGOPS_UNROLL for (int i = 0; i < 4; ++i) {
+          if (!locate(p + i, rows[0])) return false;
+          add_rows(sums, rows, false);
+        }
+      }
+    }
+    const bool prefetches = kStride > 1 && (kCount <= 3 || ahead);  // Narrow rows spare the branch.
+    for (Row rows[1]; p < end; ++p) {
+      if (!locate(p, rows[0])) return false;
+      add_rows(sums, rows, prefetches);
+    }
+    return true;
   }
 
-  SEGOPS_INLINE void accumulate_adjacent(V (&sums)[kCount], const T* row, int64_t count) const {
+  // Without numbers, the rows are adjacent.
+  SEGOPS_INLINE bool accumulate(V (&sums)[kCount], std::nullptr_t, int64_t begin, int64_t end) const {
+    const int64_t width = job_.width;
+    const T* row = reinterpret_cast<const T*>(base_) + begin * width;
     if constexpr (kStride == 1) {
       // One column: the vector runs along the rows.
       const Vec<T> start = splat<Vec<T>>(Reducer::template start<Acc<T>>());
       Vec<T> lanes = start;
+      int64_t count = end - begin;
       for (; count > kLanes<T>; count -= kLanes<T>, row += kLanes<T>)
         lanes = Reducer::combine(lanes, load(row));
-      if (count == 0) return;
+      if (count == 0) return true;
       const auto is_inside = lane_numbers<T>() < static_cast<LaneInt<T>>(count);
       lanes = Reducer::combine(lanes, is_inside ? load_within(row, job_.data_end) : start);
       sums[0] = across_lanes<Reducer, T>(lanes)[0];
     } else {
-      for (const int64_t width = job_.width; count > 0; --count, row += width) {
-        add_rows(sums, {Row{row, address(row) + 1024, nullptr}}, true);
-      }
+      // The processor's own prefetcher is faster here when it is left alone.
+      const int64_t in_place = kIsPartial ? lesser(end, job_.tail->first_row) : end;
+      int64_t p = begin;
+      for (; p < in_place; ++p, row += width) add_rows(sums, {Row{row, 0, nullptr}}, false);
+      for (; kIsPartial && p < end; ++p)
+        add_rows(sums, {Row{job_.tail->values + (p - job_.tail->first_row) * width, 0, nullptr}}, false);
     }
+    return true;
   }
 
   template <int kRows>
@@ -270,7 +238,7 @@ class Tile {
         constexpr int kMostBytes = (kCount - Layout::kIsSkewed) * kBytes;
         const uintptr_t coming = opaque(rows[0].coming);
         prefetch_front<kMostBytes>(coming);
-        if (kStride > 1) prefetch<1>(coming + (Layout::kIsSkewed ? kMostBytes : row_bytes_) - 1);
+        prefetch<1>(coming + (Layout::kIsSkewed || kCount == 1 ? kMostBytes : row_bytes_) - 1);
       }
       const T *front = opaque(rows[0].values),
               *back = kCount > 2 ? opaque(front + back_at_) : front + back_at_;
@@ -301,7 +269,13 @@ class Tile {
     }
   }
 
-  SEGOPS_INLINE V get(const T* from) const { return Layout::get(from, job_.data_end); }
+  static SEGOPS_INLINE V get(const T* from) {
+    if constexpr (kStride == 1) {
+      return load_one(from);
+    } else {
+      return load(from);
+    }
+  }
 
   SEGOPS_INLINE V add(V sum, V values, [[maybe_unused]] const T* weights, [[maybe_unused]] int64_t k,
                       [[maybe_unused]] int64_t at) const {
@@ -316,7 +290,9 @@ class Tile {
 
   SEGOPS_INLINE V factors_of(const T* weights, [[maybe_unused]] int64_t k,
                              [[maybe_unused]] int64_t column) const {
-    if constexpr (kWeighting == Weighting::kPerVector) {
+    if constexpr (kWeighting == Weighting::kPerRow) {
+      return splat<V>(load_one(weights));
+    } else if constexpr (kWeighting == Weighting::kPerVector) {
       return splat<V>(load_one(weights + weight_at_[k]));
     } else {
       if (job_.weight_stride == job_.width) return Layout::get(weights + column, job_.weights_end);
@@ -331,6 +307,8 @@ class Tile {
   // Copies, which stores to the output cannot be taken to change.
   const Job<T, Reducer> job_;
   const Span<T> span_;
+  uintptr_t base_;
+  int64_t last_position_;
   int64_t last_at_;
   int64_t vectors_;
   int64_t back_at_;
