@@ -90,7 +90,7 @@ int64_t prefetch_distance(Indices rows, int64_t begin, int64_t end, int64_t row_
     most = greater(most, rows[p]);
   }
   if (static_cast<uint64_t>(most) - least < static_cast<uint64_t>(kCachedBytes / row_bytes)) return 0;
-  return std::clamp<int64_t>(4096 / row_bytes, kRowsAbreast, 24);
+  return std::clamp<int64_t>(4096 / row_bytes, kRowsAbreast, 11);
 }
 
 // Combines positions [begin, end) into `totals` a block at a time, for the columns of `span`.

@@ -36,7 +36,7 @@ struct Span {
   const int64_t* offsets;
   int64_t first, last;
   int64_t column, end_column;
-  int64_t ahead;  // How many rows ahead to prefetch, if any.
+  int64_t ahead;  // How many rows ahead to prefetch, if any, and half as many as the far row is.
   // If the segments are blocks of a long one, their results go here, unfinished, with a vector to spare.
   Acc<T>* blocks = nullptr;
 };
@@ -70,8 +70,10 @@ class Tile {
 
   struct Row {
     const T* values;
-    uintptr_t coming;  // The row to prefetch. It has not been checked yet, and may be anywhere.
-    const T* weights;
+    // The rows to prefetch. They have not been checked yet, and may be anywhere. Of the far one only the
+    // start is asked for: that finds its page, and more requests meanwhile would only crowd out other rows'.
+    uintptr_t near = 0, far = 0;
+    const T* weights = nullptr;
   };
 
   SEGOPS_INLINE Tile(const Job<T, Reducer>& job, const Span<T>& span)
@@ -161,15 +163,16 @@ class Tile {
     const Indices entries = job_.selection.entries;
     const uint64_t pitch = kStride == 1 ? sizeof(T) : opaque(job_.width * sizeof(T));
     const uint64_t base = opaque(base_), limit = opaque(kIsPartial ? job_.tail->first_row : job_.rows);
-    const int64_t ahead = lesser(span_.ahead, last_position_ - end);
-    const I* const coming = opaque(numbers + ahead);
+    const int64_t ahead = lesser(span_.ahead, (last_position_ - end) >> 1);
+    const I *const near = opaque(numbers + ahead), *const far = opaque(numbers + 2 * ahead);
     const auto locate = [&](int64_t p, Row& row) SEGOPS_INLINE_LAMBDA {
       const uint64_t number = numbers[p];
-      row = {reinterpret_cast<const T*>(base + number * pitch), base + coming[p] * pitch, nullptr};
+      row = {reinterpret_cast<const T*>(base + number * pitch), base + near[p] * pitch,
+             base + far[p] * pitch};
       if constexpr (kWeighting == Weighting::kPerRow) {
         row.weights = job_.weights + p;
       } else if constexpr (kWeighting != Weighting::kNone) {
-        if (entries.data) prefetch<1>(address(job_.weights + entries[p + ahead] * job_.weight_stride));
+        if (entries.data) prefetch<1>(address(job_.weights + entries[p + 2 * ahead] * job_.weight_stride));
         row.weights = job_.weights + entries[p] * job_.weight_stride;
       }
       if (__builtin_expect(number < limit, 1)) return true;
@@ -222,9 +225,9 @@ class Tile {
       // The processor's own prefetcher is faster here when it is left alone.
       const int64_t in_place = kIsPartial ? lesser(end, job_.tail->first_row) : end;
       int64_t p = begin;
-      for (; p < in_place; ++p, row += width) add_rows(sums, {Row{row, 0, nullptr}}, false);
+      for (; p < in_place; ++p, row += width) add_rows(sums, {Row{row}}, false);
       for (; kIsPartial && p < end; ++p)
-        add_rows(sums, {Row{job_.tail->values + (p - job_.tail->first_row) * width, 0, nullptr}}, false);
+        add_rows(sums, {Row{job_.tail->values + (p - job_.tail->first_row) * width}}, false);
     }
     return true;
   }
@@ -232,13 +235,16 @@ class Tile {
   template <int kRows>
   SEGOPS_INLINE void add_rows(V (&sums)[kCount], const Row (&rows)[kRows], bool prefetches) const {
     constexpr int kBytes = kStride * sizeof(T);
+    SEGOPS_UNROLL for (const Row& row : rows) {
+      if (prefetches) prefetch<1>(row.far);
+    }
     if constexpr (kInRegisters) {
       static_assert(kRows == 1);
       if (prefetches) {
         constexpr int kMostBytes = (kCount - Layout::kIsSkewed) * kBytes;
-        const uintptr_t coming = opaque(rows[0].coming);
-        prefetch_front<kMostBytes>(coming);
-        prefetch<1>(coming + (Layout::kIsSkewed || kCount == 1 ? kMostBytes : row_bytes_) - 1);
+        const uintptr_t near = kMostBytes > kLineBytes ? opaque(rows[0].near) : rows[0].near;
+        prefetch_front<kMostBytes - kLineBytes>(near + kLineBytes);
+        prefetch<1>(near + (Layout::kIsSkewed || kCount == 1 ? kMostBytes : row_bytes_) - 1);
       }
       const T *front = opaque(rows[0].values),
               *back = kCount > 2 ? opaque(front + back_at_) : front + back_at_;
@@ -254,7 +260,7 @@ class Tile {
       int64_t k = 0;
       for (; k + 2 < vectors_; k += 2) {
         SEGOPS_UNROLL for (const Row& row : rows) {
-          if (prefetches) prefetch_front<2 * kBytes>(row.coming + k * kBytes);
+          if (prefetches) prefetch_front<2 * kBytes>(row.near + k * kBytes);
         }
         add_value(k, k * kStride);
         add_value(k + 1, (k + 1) * kStride);
@@ -262,7 +268,7 @@ class Tile {
       for (; k < vectors_; ++k) {
         const int64_t at = lesser(k * kStride, last_at_);
         SEGOPS_UNROLL for (const Row& row : rows) {
-          if (prefetches) prefetch<kBytes>(row.coming + at * sizeof(T));
+          if (prefetches) prefetch<kBytes>(row.near + at * sizeof(T));
         }
         add_value(k, at);
       }
