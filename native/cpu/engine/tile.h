@@ -17,6 +17,24 @@ inline constexpr int kRowsAbreast = 4;
 // With one weight per row, they lie in the order of the positions. Otherwise an entry has a row of them.
 enum class Weighting { kNone, kPerRow, kPerVector, kPerLane };
 
+// Columns [column, end_column) of segments [first, last) of `offsets`.
+template <class T>
+struct Span {
+  const int64_t* offsets;
+  int64_t first, last;
+  int64_t column, end_column;
+  int64_t ahead;  // How many rows ahead to prefetch, if any, and half as many as the far row is.
+  // If the segments are blocks of a long one, their results go here, unfinished, with a vector to spare.
+  Acc<T>* blocks = nullptr;
+  int64_t block_columns = 0;
+};
+
+template <class T, class Reducer>
+struct Job;
+
+template <class T, class Reducer>
+using TileFunction = int64_t (*)(const Job<T, Reducer>&, const Span<T>&);
+
 template <class T, class Reducer>
 struct Job {
   Finisher<T, Reducer> finisher;
@@ -28,17 +46,8 @@ struct Job {
   const T *weights = nullptr, *weights_end = nullptr;
   int64_t weight_stride = 0;
   const int64_t* weight_of_column = nullptr;
-};
-
-// Columns [column, end_column) of segments [first, last) of `offsets`.
-template <class T>
-struct Span {
-  const int64_t* offsets;
-  int64_t first, last;
-  int64_t column, end_column;
-  int64_t ahead;  // How many rows ahead to prefetch, if any, and half as many as the far row is.
-  // If the segments are blocks of a long one, their results go here, unfinished, with a vector to spare.
-  Acc<T>* blocks = nullptr;
+  TileFunction<T, Reducer> run_pass = nullptr;  // If rows are taken in passes of `pass_columns`.
+  int64_t pass_columns = 0;
 };
 
 inline constexpr int64_t kBadRow = -1;
@@ -120,7 +129,7 @@ class Tile {
                SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
       if (!accumulate(sums, numbers, begin, end)) return kBadRow;
       if (__builtin_expect(span_.blocks != nullptr, 0)) {
-        Acc<T>* const block = span_.blocks + segment * (span_.end_column - span_.column);
+        Acc<T>* const block = span_.blocks + segment * span_.block_columns;
         each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { write(block + at, sums[k]); });
       } else {
         finish(sums, segment * job_.width + span_.column, end - begin);
