@@ -48,7 +48,7 @@ def test_narrow_rows_are_not_read_past_the_end(name, width, rows, dtype):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("width", [1, 3, 8, 16, 32, 50, 64, 100, 112, 113, 128, 224, 300, 1030])
+@pytest.mark.parametrize("width", [1, 3, 8, 16, 32, 40, 50, 64, 80, 100, 113, 128, 129, 224, 300, 384, 1030])
 def test_a_table_gives_the_same_bits_wherever_it_starts(name, width, weighted):
     rng = np.random.default_rng(width)
     table, lengths = (
@@ -65,7 +65,23 @@ def test_a_table_gives_the_same_bits_wherever_it_starts(name, width, weighted):
     assert len({array.tobytes() for array in found}) == 1
 
 
-@pytest.mark.parametrize("width", [1, 7, 64, 300])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_every_width_of_a_table(name, reduction, weighted):
+    """The values are small integers, so that any order of additions gives the same sums."""
+    rng, lengths = np.random.default_rng(0), np.array([2, 0, 32, 1, 256, 16, 16, 4])
+    feeds = {"indices": rng.integers(9, size=lengths.sum()), "segments": lengths}
+    if weighted:
+        feeds["weights"] = rng.integers(4, size=lengths.sum()).astype(np.float32)
+    model = models.embedding_bag(encoding="lengths", reduction=reduction, weights=weighted)
+    s = session(model, instruction_set=name)
+    for width in range(1, 400):
+        table = rng.integers(-9, 9, (9, width)).astype(np.float32)
+        expected = kernels.embedding_bag(table, *feeds.values(), encoding="lengths", reduction=reduction)
+        assert np.array_equal(s.run(None, {"table": table, **feeds})[0], expected), width
+
+
+@pytest.mark.parametrize("width", [1, 7, 64, 300, 600])
 @pytest.mark.parametrize("bad", [5, -6, 2**32, 2**62, -(2**63)])
 def test_every_position_of_a_bag_is_checked(name, width, bad):
     s = session(models.embedding_bag(encoding="lengths"), instruction_set=name)
