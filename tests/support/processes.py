@@ -1,6 +1,7 @@
 """Checks that might end a process, or that change its limits, run in a forked one."""
 
 import contextlib
+import ctypes
 import faulthandler
 import multiprocessing
 import resource
@@ -9,6 +10,7 @@ import sys
 import numpy as np
 
 _PATIENCE_SECONDS = 900
+_PR_SET_THP_DISABLE = 41
 
 
 def in_a_child(function, *args):
@@ -23,6 +25,8 @@ def in_a_child(function, *args):
 
 def _run(function, args):
     faulthandler.enable(sys.__stderr__)
+    # Or Linux may fill in a 2 MB page around a few bytes at any time, which looks like a leak.
+    ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     function(*args)
 
 
@@ -32,7 +36,8 @@ def _pages(field):
 
 
 def resident_megabytes():
-    return _pages(1) * resource.getpagesize() / 2**20
+    """Without the pages of files, which a forked process maps again as it first runs their code."""
+    return (_pages(1) - _pages(2)) * resource.getpagesize() / 2**20
 
 
 @contextlib.contextmanager
