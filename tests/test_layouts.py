@@ -48,7 +48,7 @@ def test_narrow_rows_are_not_read_past_the_end(name, width, rows, dtype):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("width", [1, 3, 8, 16, 32, 40, 50, 64, 80, 100, 113, 128, 129, 224, 300, 384, 1030])
+@pytest.mark.parametrize("width", [1, 3, 8, 16, 32, 40, 50, 64, 80, 100, 113, 128, 129, 224, 300, 512, 1030])
 def test_a_table_gives_the_same_bits_wherever_it_starts(name, width, weighted):
     rng = np.random.default_rng(width)
     table, lengths = (
@@ -75,7 +75,7 @@ def test_every_width_of_a_table(name, reduction, weighted):
         feeds["weights"] = rng.integers(4, size=lengths.sum()).astype(np.float32)
     model = models.embedding_bag(encoding="lengths", reduction=reduction, weights=weighted)
     s = session(model, instruction_set=name)
-    for width in range(1, 400):
+    for width in range(1, 520):
         table = rng.integers(-9, 9, (9, width)).astype(np.float32)
         expected = kernels.embedding_bag(table, *feeds.values(), encoding="lengths", reduction=reduction)
         assert np.array_equal(s.run(None, {"table": table, **feeds})[0], expected), width

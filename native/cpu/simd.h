@@ -17,7 +17,7 @@
 #define SEGOPS_UNROLL
 #else
 #define SEGOPS_INLINE_LAMBDA __attribute__((always_inline))
-#define SEGOPS_UNROLL _Pragma("GCC unroll 16")
+#define SEGOPS_UNROLL _Pragma("GCC unroll 32")
 #endif
 #define SEGOPS_INLINE inline SEGOPS_INLINE_LAMBDA
 

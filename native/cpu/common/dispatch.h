@@ -6,6 +6,7 @@
 
 #include "core/op_table.h"
 #include "cpu/common/context.h"
+#include "cpu/common/narrow_calls.h"
 
 // Oldest first.
 #if defined(__x86_64__) && !defined(SEGOPS_BASELINE_ONLY)
@@ -40,6 +41,9 @@ InstructionSet choose_instruction_set(const std::string& name);
 
 template <class Op>
 void run(InstructionSet set, const Op& op, Context& context) {
+#ifdef SEGOPS_HAS_AVX
+  if (set == InstructionSet::avx512 && prefers_avx2(op, context.call)) set = InstructionSet::avx2;
+#endif
 #define SEGOPS_CASE(isa) \
   if (set == InstructionSet::isa) return isa::run(op, context);
   SEGOPS_FOR_EACH_ISA(SEGOPS_CASE)

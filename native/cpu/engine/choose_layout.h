@@ -68,6 +68,12 @@ TileFunction<T, Reducer> closest_tile(int64_t width) {
   if (vectors <= 12) return Tile<T, Reducer, Whole<T, 12>, kWeighting>::run;
   if (vectors <= 14) return Tile<T, Reducer, Whole<T, 14>, kWeighting>::run;
   if (vectors <= 16) return Tile<T, Reducer, Whole<T, 16>, kWeighting>::run;
+  if constexpr (kVectorBytes == 64) {  // AVX-512 has twice as many registers.
+    if (vectors <= 20) return Tile<T, Reducer, Whole<T, 20>, kWeighting>::run;
+    if (vectors <= 24) return Tile<T, Reducer, Whole<T, 24>, kWeighting>::run;
+    if (vectors <= 28) return Tile<T, Reducer, Whole<T, 28>, kWeighting>::run;
+    if (vectors <= 32) return Tile<T, Reducer, Whole<T, 32>, kWeighting>::run;
+  }
   return nullptr;
 }
 
@@ -88,7 +94,7 @@ TileFunction<T, Reducer> choose_commonest(Job<T, Reducer>& job) {
   if (kVectorBytes != 32 || !selection.rows.data || width > kMostColumnsInPasses)
     return Tile<T, Reducer, Buffered<T>, kWeighting>::run;
   // Passes are whole cache lines. With 32-byte vectors the last one still fills more than half of its tile,
-  // as it must; narrower ones would not, and wider ones hold 256 columns without passes.
+  // as it must; narrower ones would not, and wider ones need no passes.
   const int64_t passes = ceil_div<int64_t>(width, 16 * kLanes<T>);
   job.pass_columns = ceil_div(width, passes * kLineColumns) * kLineColumns;
   job.run_pass = closest_tile<T, Reducer, kWeighting>(job.pass_columns);

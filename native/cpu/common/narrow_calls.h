@@ -1,0 +1,38 @@
+// The calls that AVX2 serves faster than AVX-512, on processors that have both.
+#pragma once
+
+#include <type_traits>
+
+#include "core/op_table.h"
+#include "core/plans/interpolate.h"
+
+namespace segops::cpu {
+
+// A row that fills at most half of a 64-byte vector, whose load would fetch a second cache line for nothing.
+// Half types are widened as they are loaded, and single columns are vectorised along the rows.
+inline bool has_narrow_rows(const Tensor& data) {
+  return data.width() > 1 && data.width() <= (size_of(data.type) == 8 ? 4 : 8);
+}
+
+template <class Op>
+bool prefers_avx2(const Op&, const Call& call) {
+  if constexpr (std::is_same_v<Op, EmbeddingBag>) {
+    return has_narrow_rows(call.input(Op::kTable));
+  } else if constexpr (std::is_same_v<Op, MergeSelectedRows>) {
+    return has_narrow_rows(call.input(Op::kValues));
+  } else if constexpr (std::is_same_v<Op, ScatterReduce> || std::is_same_v<Op, GatherScatterReduce> ||
+                       std::is_same_v<Op, ScatterSoftmax> || std::is_same_v<Op, SegmentSoftmax>) {
+    return has_narrow_rows(call.input(Op::kData));
+  } else {
+    return false;
+  }
+}
+
+// Shrinking picks elements one by one and `area` converts them to float64; both are slower in wide vectors.
+inline bool prefers_avx2(const Interpolate& op, const Call& call) {
+  if (op.mode == Mode::kArea) return true;
+  const Geometry g = InterpolatePlan(op, call).geometry;
+  return g.width.out < g.width.in && g.inner < 16;
+}
+
+}  // namespace segops::cpu
