@@ -1,6 +1,7 @@
 // Which loop serves a reduction, by its rows' width and where they lie, and how far ahead it prefetches.
 #pragma once
 
+#include "cpu/common/processor.h"
 #include "cpu/engine/tile.h"
 
 namespace segops::cpu::SEGOPS_ISA {
@@ -26,8 +27,16 @@ inline bool is_cached(Indices rows, int64_t begin, int64_t end, int64_t row_byte
 }
 
 // How many rows ahead to prefetch: enough to keep several dozen cache lines in flight.
+inline constexpr int64_t kBytesAhead = 4096;
 inline int64_t prefetch_distance(int64_t row_bytes) {
-  return std::clamp<int64_t>(4096 / row_bytes, kRowsAbreast, 11);
+  return std::clamp<int64_t>(kBytesAhead / row_bytes, kRowsAbreast, 11);
+}
+
+// The same for the rows at positions [begin, end), or 0 if they are better left to the processor.
+inline int64_t prefetch_distance(Indices rows, int64_t begin, int64_t end, int64_t row_bytes) {
+  if (is_cached(rows, begin, end, row_bytes)) return 0;
+  if (rows.data) return prefetch_distance(row_bytes);
+  return gains_from_prefetching_streams() ? ceil_div(kBytesAhead, row_bytes) : 0;
 }
 
 // Takes a few segments at a time, and their columns in passes. The processor fetches on past the end of each

@@ -89,9 +89,7 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   std::atomic<bool> is_valid = true;
   schedule.run(context, pieces + schedule.batches, [&](int64_t unit, const Schedule::Slice& slice) {
     const auto span_of = [&](const int64_t* offsets, int64_t first, int64_t last) {
-      const int64_t ahead = is_cached(selection.rows, offsets[first], offsets[last], row_bytes)
-                                ? 0
-                                : prefetch_distance(row_bytes);
+      const int64_t ahead = prefetch_distance(selection.rows, offsets[first], offsets[last], row_bytes);
       return Span<T>{offsets, first, last, slice.begin, slice.end, ahead};
     };
     if (unit < pieces) {

@@ -5,13 +5,13 @@
 #include "cpu/engine/group.h"
 #include "cpu/engine/reduce.h"
 #include "cpu/engine/reorder.h"
+#include "cpu/engine/tables.h"
 
 namespace segops::cpu::SEGOPS_ISA {
 namespace {
 
-// For rows of one element, grouping would cost more than the reduction. Fixed parts of the entries go
-// straight into a table each, and the tables are combined in order. Returns false, with the output
-// unwritten, if an id is not in [0, count).
+// Reduces rows of one element, through tables. Returns false, with the output unwritten, if an id is not in
+// [0, count).
 template <class T, class Reducer>
 bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
                       int64_t count, void* output) {
@@ -20,8 +20,7 @@ bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int
   // Without counts, an empty segment passes for one that holds `start`.
   const bool needs_counts =
       finisher.is_mean || (finisher.initial ? !finisher.include_initial : finisher.empty_value != start);
-  const int64_t room = size / greater<int64_t>(4 * count, 1 << 15);
-  const int64_t parts = room >= 16 ? 16 : room >= 8 ? 8 : room >= 4 ? 4 : room >= 1 ? 2 : 1;
+  const int64_t parts = table_count(size, count);
   Wide<T>* const totals = context.scratch<Wide<T>>(parts * count);
   int64_t* const counts = needs_counts ? context.scratch<int64_t>(parts * count) : nullptr;
   const T* const data = plan.data.as<T>();
@@ -35,24 +34,10 @@ bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int
     if (seen) std::fill_n(seen, count, 0);
     const int64_t begin = part_start(size, parts, part), end = part_start(size, parts, part + 1);
     const auto add_each = [=](const auto* id, auto add) {
-      const auto add_one = [=](int64_t i) SEGOPS_INLINE_LAMBDA {
-        const uint64_t segment = id[i];
-        if (__builtin_expect(segment >= static_cast<uint64_t>(count), 0)) return false;
-        total[segment] = Reducer::template combine<Wide<T>>(total[segment], add(i, segment));
-        return true;
-      };
-      constexpr int64_t kAhead = 32;
-      int64_t i = begin;
-      for (; i + kAhead + 4 <= end; i += 4) {
-        SEGOPS_UNROLL for (int k = 0; k < 4; ++k) {
-          prefetch<1>(address(total) + static_cast<uint64_t>(id[i + k + kAhead]) * sizeof(*total));
-          if (!add_one(i + k)) return false;
-        }
-      }
-      for (; i < end; ++i) {
-        if (!add_one(i)) return false;
-      }
-      return true;
+      return each_place(total, count, id, rows.data ? nullptr : data, begin, end,
+                        [=](int64_t i, int64_t segment) SEGOPS_INLINE_LAMBDA {
+                          total[segment] = Reducer::template combine<Wide<T>>(total[segment], add(i, segment));
+                        });
     };
     const bool is_done = with_pointer(ids, [=](const auto* id) {
       if (!rows.data && !weights && !seen)

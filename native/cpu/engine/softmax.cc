@@ -77,14 +77,6 @@ struct AlongRows : Tensors<T> {
   }
 };
 
-// Unlike Max, it may drop a NaN.
-struct Peak {
-  template <class V>
-  static SEGOPS_INLINE V combine(V a, V b) {
-    return b > a ? b : a;
-  }
-};
-
 template <class T, class Walk>
 class Softmax {
  public:

@@ -231,10 +231,10 @@ class Tile {
       lanes = Reducer::combine(lanes, is_inside ? load_within(row, job_.data_end) : start);
       sums[0] = across_lanes<Reducer, T>(lanes)[0];
     } else {
-      // The processor's own prefetcher is faster here when it is left alone.
+      const int64_t ahead = span_.ahead * width * sizeof(T);
       const int64_t in_place = kIsPartial ? lesser(end, job_.tail->first_row) : end;
       int64_t p = begin;
-      for (; p < in_place; ++p, row += width) add_rows(sums, {Row{row}}, false);
+      for (; p < in_place; ++p, row += width) add_rows(sums, {Row{row, address(row) + ahead, address(row) + ahead}}, ahead);
       for (; kIsPartial && p < end; ++p)
         add_rows(sums, {Row{job_.tail->values + (p - job_.tail->first_row) * width}}, false);
     }
