@@ -1,5 +1,6 @@
 """Sizes at which other code paths, or other kinds of error, begin."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -100,6 +101,26 @@ def test_a_long_softmax_with_pieces_of_only_minus_infinity(name, width):
         Case("masked", "SegmentSoftmax", [data, i([60_000])]), threads=2, instruction_set=name
     )
     np.testing.assert_allclose(found, kernels.segment_softmax(data, [60_000]), rtol=1e-5)
+
+
+@each_instruction_set
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(("size", "count"), [(1_025, 9), (600_001, 50), (600_001, 140_000)])
+def test_the_softmax_of_a_scattered_column(name, size, count, dtype):
+    """Segment 0 has half of the rows, and those from 1 to 5 are not finite, or are empty."""
+    rng = np.random.default_rng(size)
+    index = np.where(rng.random(size) < 0.5, 0, rng.integers(count, size=size))
+    index[:4], index[-4:], index[index == 5] = [1, 2, 3, 4], [1, 2, 3, 4], 6
+    data = rng.standard_normal(size) - 200 * (index % 2)
+    data[0], data[-3], data[2], data[index == 4] = np.nan, np.inf, -np.inf, -np.inf
+    case = Case("column", "ScatterSoftmax", [data.astype(dtype), index])
+    alone, shared = (run_session(case, threads=threads, instruction_set=name)[0] for threads in (1, 5))
+    assert alone.tobytes() == shared.tobytes()
+    found, expected = alone.astype(np.float64), run_numpy(case)[0].astype(np.float64)
+    np.testing.assert_array_equal(np.isnan(found), np.isin(index, [1, 2, 4]))
+    limits = ml_dtypes.finfo(dtype)
+    tolerance = {2: float(limits.eps), 4: 1e-5, 8: 1e-12}[limits.bits // 8]
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=float(limits.smallest_subnormal))
 
 
 def test_a_wide_softmax_among_millions_of_empty_segments():

@@ -255,7 +255,9 @@ SEGOPS_INLINE void prefetch(uintptr_t from) {
 }
 
 // Asks for a line that will be read once, and need not stay in the cache.
-SEGOPS_INLINE void prefetch_once(uintptr_t from) { __builtin_prefetch(reinterpret_cast<const void*>(from), 0, 0); }
+SEGOPS_INLINE void prefetch_once(uintptr_t from) {
+  __builtin_prefetch(reinterpret_cast<const void*>(from), 0, 0);
+}
 
 // Hides where a value came from, so that the compiler keeps it in one register and adds constants to that.
 template <class A>

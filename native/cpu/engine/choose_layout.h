@@ -36,7 +36,7 @@ inline int64_t prefetch_distance(int64_t row_bytes) {
 inline int64_t prefetch_distance(Indices rows, int64_t begin, int64_t end, int64_t row_bytes) {
   if (is_cached(rows, begin, end, row_bytes)) return 0;
   if (rows.data) return prefetch_distance(row_bytes);
-  return gains_from_prefetching_streams() ? ceil_div(kBytesAhead, row_bytes) : 0;
+  return row_bytes >= kLineBytes && gains_from_prefetching_streams() ? ceil_div(kBytesAhead, row_bytes) : 0;
 }
 
 // Takes a few segments at a time, and their columns in passes. The processor fetches on past the end of each

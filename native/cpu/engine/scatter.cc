@@ -36,7 +36,8 @@ bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int
     const auto add_each = [=](const auto* id, auto add) {
       return each_place(total, count, id, rows.data ? nullptr : data, begin, end,
                         [=](int64_t i, int64_t segment) SEGOPS_INLINE_LAMBDA {
-                          total[segment] = Reducer::template combine<Wide<T>>(total[segment], add(i, segment));
+                          total[segment] =
+                              Reducer::template combine<Wide<T>>(total[segment], add(i, segment));
                         });
     };
     const bool is_done = with_pointer(ids, [=](const auto* id) {

@@ -234,7 +234,8 @@ class Tile {
       const int64_t ahead = span_.ahead * width * sizeof(T);
       const int64_t in_place = kIsPartial ? lesser(end, job_.tail->first_row) : end;
       int64_t p = begin;
-      for (; p < in_place; ++p, row += width) add_rows(sums, {Row{row, address(row) + ahead, address(row) + ahead}}, ahead);
+      for (; p < in_place; ++p, row += width)
+        add_rows(sums, {Row{row, address(row) + ahead, address(row) + ahead}}, !kIsPartial && ahead);
       for (; kIsPartial && p < end; ++p)
         add_rows(sums, {Row{job_.tail->values + (p - job_.tail->first_row) * width}}, false);
     }
