@@ -1,16 +1,31 @@
 #include "cpu/writer.h"
 
+#include "cpu/common/processor.h"
+
 namespace segops::cpu::SEGOPS_ISA {
 namespace {
 
 int64_t to_line_boundary(const char* pointer) { return static_cast<int64_t>(-address(pointer) % kLineBytes); }
 
-SEGOPS_INLINE void stream_lines(char* to, const char* from, int64_t bytes) {
+// Writes whole lines of a large output, with `vector_at(offset)`.
+template <class F>
+SEGOPS_INLINE void write_lines_of(char* to, int64_t bytes, F vector_at) {
+  constexpr int64_t kBytesAhead = 2048;
+  const bool prefetches = has_slow_streaming_stores();
   for (int64_t line = 0; line < bytes; line += kLineBytes) {
-    SEGOPS_UNROLL for (int k = 0; k < kLineBytes; k += kVectorBytes) {
-      stream(to + line + k, read<Floats>(from + line + k));
+    if (prefetches) {
+      prefetch<1>(address(to) + line + kBytesAhead);
+      SEGOPS_UNROLL for (int k = 0; k < kLineBytes; k += kVectorBytes)
+          write(to + line + k, vector_at(line + k));
+    } else {
+      SEGOPS_UNROLL for (int k = 0; k < kLineBytes; k += kVectorBytes)
+          stream(to + line + k, vector_at(line + k));
     }
   }
+}
+
+SEGOPS_INLINE void stream_lines(char* to, const char* from, int64_t bytes) {
+  write_lines_of(to, bytes, [=](int64_t at) SEGOPS_INLINE_LAMBDA { return read<Floats>(from + at); });
 }
 
 }  // namespace
@@ -64,7 +79,7 @@ void Writer::fill(uint64_t pattern, int64_t bytes) {
         write(to + count - kVectorBytes, values);
       },
       [&](char* to, int64_t, int64_t count) {
-        for (int64_t k = 0; k < count; k += kVectorBytes) stream(to + k, values);
+        write_lines_of(to, count, [=](int64_t) SEGOPS_INLINE_LAMBDA { return values; });
       });
 }
 

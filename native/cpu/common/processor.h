@@ -12,4 +12,14 @@ inline bool gains_from_prefetching_streams() {
 #endif
 }
 
+// Skylake's server cores write prefetched lines faster than they bypass the cache.
+inline bool has_slow_streaming_stores() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+         __builtin_cpu_is("cooperlake");
+#else
+  return false;
+#endif
+}
+
 }  // namespace segops::cpu
