@@ -14,14 +14,24 @@ inline bool has_narrow_rows(const Tensor& data) {
   return data.width() > 1 && data.width() <= (size_of(data.type) == 8 ? 4 : 8);
 }
 
+// Weights that each cover less than whole 64-byte vectors, as those of attention heads of 8 columns do, are
+// picked lane by lane. A narrower vector may need only one.
+inline bool has_narrow_heads(const Tensor& data, const Tensor& weights) {
+  const int64_t heads = weights.width();
+  return heads > 1 && heads < data.width() && data.width() / heads % (size_of(data.type) == 8 ? 8 : 16) != 0;
+}
+
 template <class Op>
 bool prefers_avx2(const Op&, const Call& call) {
   if constexpr (std::is_same_v<Op, EmbeddingBag>) {
     return has_narrow_rows(call.input(Op::kTable));
   } else if constexpr (std::is_same_v<Op, MergeSelectedRows>) {
     return has_narrow_rows(call.input(Op::kValues));
-  } else if constexpr (std::is_same_v<Op, ScatterReduce> || std::is_same_v<Op, GatherScatterReduce> ||
-                       std::is_same_v<Op, ScatterSoftmax> || std::is_same_v<Op, SegmentSoftmax>) {
+  } else if constexpr (std::is_same_v<Op, GatherScatterReduce>) {
+    const Tensor& data = call.input(Op::kData);
+    return has_narrow_rows(data) || has_narrow_heads(data, call.input(Op::kWeights));
+  } else if constexpr (std::is_same_v<Op, ScatterReduce> || std::is_same_v<Op, ScatterSoftmax> ||
+                       std::is_same_v<Op, SegmentSoftmax>) {
     return has_narrow_rows(call.input(Op::kData));
   } else {
     return false;
