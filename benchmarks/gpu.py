@@ -1,111 +1,36 @@
-"""The operator workloads on a GPU, with tensors resident there: ``python -m onnx_segops.benchmarks.gpu``.
+"""Benchmarks on a GPU, with tensors resident there: ``python -m onnx_segops.benchmarks.gpu``.
 
-It uses none of the command line's dependencies, so that it runs on machines with little installed.
+A row that fails does not stop the others. Without onnxruntime-gpu, the standard operators of whole models
+run on the CPU.
 """
 
 import argparse
 import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+import gc
+import re
+import sys
+import traceback
+from collections.abc import Callable
 
 import numpy as np
-import onnx
-import onnxruntime as ort
 
 from onnx_segops import models
-from onnx_segops.benchmarks import operators
-from onnx_segops.benchmarks.harness import Bench, Call, Contest, Result, measure_contest
+from onnx_segops.benchmarks import gpu_models, operators
+from onnx_segops.benchmarks.gpu_harness import GpuBench
+from onnx_segops.benchmarks.harness import Bench, Contest, measure_contest
 from onnx_segops.benchmarks.inputs import Inputs, Variant
-from onnx_segops.benchmarks.timing import median_times, time_once
-from onnx_segops.runtime.cuda import OUR_PROVIDER
-from onnx_segops.runtime.library import load_library
-from onnx_segops.runtime.session import InferenceSession
-from onnx_segops.schemas import SIGNATURES
+from onnx_segops.benchmarks.timing import time_once
 
-_GIGABYTE = 1 << 30
-_HOST_INPUTS = {spec.name for signature in SIGNATURES.values() for spec in signature.inputs if spec.host}
+Rows = dict[str, Callable[[], str]]
+
 # What takes each float32 workload to at least 1 GB.
 _SIZES = {"pack": 4, "unpack": 6, "bilinear NCHW": 7, "bilinear NHWC": 7, "nearest NCHW": 7, "split": 1}
 _MOVING = set(_SIZES)
 _SIZES |= {"merge": 4, "bag": 16, "segment sum": 11, "scatter sum": 4, "gather-scatter": 32}
 _SIZES |= {"scatter softmax": 16, "segment softmax": 16}
-
-
-def _upload(array: np.ndarray) -> ort.OrtValue:
-    return ort.OrtValue.ortvalue_from_numpy(array, "gpu", 0, 0x10DE)
-
-
-@dataclass(frozen=True)
-class _Resident:
-    """A result that stays on the GPU unless it is looked at."""
-
-    nbytes: int
-    download: Callable[[], np.ndarray]
-
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        return self.download()
-
-
-class GpuBench(Bench):
-    """On the emulated build, torch runs on the CPU, and the figures mean nothing."""
-
-    @functools.cached_property
-    def device(self) -> str:
-        return "cpu" if load_library().cuda == "emulated" else "cuda"
-
-    def ours(self, model: onnx.ModelProto, feeds: Mapping[str, Any], backend: str = "cuda") -> Call:
-        session = InferenceSession(model, self.options(), [OUR_PROVIDER])
-        binding = session.io_binding()
-        for name, array in feeds.items():
-            if name in _HOST_INPUTS:
-                binding.bind_cpu_input(name, array)
-            else:
-                binding.bind_ortvalue_input(name, _upload(array))
-        for output in session.get_outputs():
-            binding.bind_output(output.name, "cuda", 0)
-        session.run_with_iobinding(binding)
-
-        def download(position: int) -> np.ndarray:
-            return np.asarray(binding.copy_outputs_to_cpu()[position])
-
-        results = [
-            _Resident(value.tensor_size_in_bytes(), functools.partial(download, k))
-            for k, value in enumerate(binding.get_outputs())
-        ]
-
-        def call() -> list[_Resident]:
-            session.run_with_iobinding(binding)  # It returns when the GPU has finished.
-            return results
-
-        return call
-
-    @property
-    def has_stock_peers(self) -> bool:
-        return False
-
-    def tensor(self, array: np.ndarray) -> Any:
-        return super().tensor(array).to(self.device)
-
-    def finished(self, call: Call) -> Call:
-        def waited() -> _Resident:
-            result = call()
-            if self.device == "cuda":
-                self.torch.cuda.synchronize()
-            last = result[-1] if isinstance(result, tuple) else result
-            return _Resident(last.nbytes, lambda: last.cpu().numpy())
-
-        return waited
-
-    @functools.cached_property
-    def bandwidth(self) -> float:
-        """Of a device-to-device copy, counting bytes read and written."""
-        source, target = self.torch.zeros(
-            2, _GIGABYTE if self.device == "cuda" else 1024, dtype=self.torch.uint8, device=self.device
-        )
-        return float(
-            2 * source.nbytes / median_times({"": self.finished(lambda: target.copy_(source))}, 0.2)[""]
-        )
+# And what takes these to 32 segments.
+_SMALL_SIZES = {"pack": 1 / 128, "bag": 1 / 64, "segment sum": 1 / 128, "scatter sum": 32e-5}
+_SMALL_SIZES |= {"gather-scatter": 64e-5, "scatter softmax": 32e-5, "segment softmax": 32e-5}
 
 
 def _split(variant: Variant, bench: Bench) -> Contest:
@@ -116,47 +41,90 @@ def _split(variant: Variant, bench: Bench) -> Contest:
     return Contest(bench.ours(models.split_by_ref(dtype=x.dtype, num=4), {"X": x}), peers, 2 * x.nbytes)
 
 
-def _against_deterministic(contest: Contest, bench: GpuBench, seconds: float) -> str:
-    times = []
+_FAMILIES = {name: family for name, (family, _) in operators.FAMILIES.items()} | {"split": _split}
+
+
+def _deterministic_seconds(contest: Contest, bench: GpuBench) -> float:
+    times = [np.inf]
     bench.torch.use_deterministic_algorithms(True)
     try:
         for peer in contest.peers.values():
             try:
-                times.append(min(time_once(peer), time_once(peer)))
+                times.append(min(time_once(peer) for _ in range(3)))
             except RuntimeError:  # It has no deterministic form.
                 continue
     finally:
         bench.torch.use_deterministic_algorithms(False)
-    return f"{min(times) / seconds:.2f}×" if times else "none"
+    return min(times)
 
 
-def _row(name: str, result: Result, deterministic: str) -> str:
+def _large(title: str, name: str, variant: Variant, bench: GpuBench) -> str:
+    contest = _FAMILIES[name](variant, bench)
+    result = measure_contest(title, 1, contest, bench)
     share = (result.floor_seconds or 0) / result.seconds
-    is_met = share >= 0.8 if name in _MOVING else result.ratio >= 1
-    cells = f"{result.seconds * 1e3:9.3f}{share:9.0%}{result.ratio:10.2f}×{deterministic:>15}"
-    return f"{result.name:26}{cells}  {'' if is_met else 'MISSED'}"
+    row = f"{title:26}{result.seconds * 1e3:9.3f}{share:9.0%}{result.ratio:10.2f}×"
+    if name in _MOVING:
+        return row + f"{'MISSED':>23}" * (share < 0.8)
+    deterministic = _deterministic_seconds(contest, bench) / result.seconds
+    return f"{row}{deterministic:14.2f}×" + "  MISSED" * (result.ratio < 1 or deterministic < 2)
 
 
-def main() -> None:
+def _small(name: str, bench: GpuBench) -> str:
+    result = measure_contest(name, 1, _FAMILIES[name](Variant(size=_SMALL_SIZES[name]), bench), bench)
+    return f"{name:26}{result.seconds * 1e6:9.1f}{result.peer_seconds * 1e6:9.1f}"
+
+
+def _operators(bench: GpuBench, size: float) -> tuple[str, Rows]:
+    rows: Rows = {}
+    for name in _FAMILIES:
+        for dtype, factor in ((np.float32, 1), (np.float16, 2)):
+            title, variant = (
+                f"{name}, {np.dtype(dtype)}",
+                Variant(dtype=dtype, size=_SIZES[name] * factor * size),
+            )
+            rows[title] = functools.partial(_large, title, name, variant, bench)
+    return f"{'workload':26}{'ms':>9}{'of copy':>9}{'vs torch':>11}{'deterministic':>15}", rows
+
+
+_TABLES: dict[str, Callable[[GpuBench, float], tuple[str, Rows]]] = {
+    "operators": _operators,
+    "small": lambda bench, _: (
+        f"{'32 segments, in µs':26}{'ours':>9}{'torch':>9}",
+        {name: functools.partial(_small, name, bench) for name in _SMALL_SIZES},
+    ),
+    "models": lambda bench, size: (gpu_models.HEADER, gpu_models.rows(bench, size)),
+}
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=1, help="a factor on the workloads' sizes")
-    size, bench = parser.parse_args().size, GpuBench(seconds=0.2)
+    parser.add_argument("--table", choices=_TABLES, action="append", help="all by default")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="a regular expression for the rows")
+    parser.add_argument("--profile", action="store_true", help="list each row's kernels above it")
+    arguments = parser.parse_args()
+    bench = GpuBench(seconds=0.2, profiles=arguments.profile)
     if bench.torch is None:
         raise SystemExit("error: the GPU benchmark needs torch")
-    families = {name: family for name, (family, _) in operators.FAMILIES.items()} | {"split": _split}
-    print(f"{'workload':26}{'ms':>9}{'of copy':>9}{'vs torch':>11}{'deterministic':>15}", flush=True)
-    for name, family in families.items():
-        for dtype, factor in ((np.float32, 1), (np.float16, 2)):
-            contest = family(Variant(dtype=dtype, size=_SIZES[name] * factor * size), bench)
-            result = measure_contest(f"{name}, {np.dtype(dtype)}", 1, contest, bench)
-            deterministic = "" if name in _MOVING else _against_deterministic(contest, bench, result.seconds)
-            print(_row(name, result, deterministic), flush=True)
-            del contest
-    print(f"A copy moves {bench.bandwidth / 1e12:.2f} TB/s. Targets: moving operators at 80% of that;")
-    print("reductions level with torch's fastest, and twice as fast as its deterministic mode.")
     if bench.device == "cpu":
-        print("This is the emulated build: the results were checked, and the times mean nothing.")
+        print("This is the emulated build: the results are checked, and the times mean nothing.")
+    else:
+        print(f"{bench.torch.cuda.get_device_name()}, through {bench.provider}.", end=" ")
+        print(f"A copy moves {bench.bandwidth / 1e12:.2f} TB/s.")
+    failures = 0
+    for table in arguments.table or _TABLES:
+        header, rows = _TABLES[table](bench, arguments.size)
+        print(f"\n{header}", flush=True)
+        for name in filter(re.compile(arguments.only).search, rows):
+            try:
+                print(rows[name](), flush=True)
+            except Exception:
+                failures += 1
+                print(f"{name:26}FAILED\n{traceback.format_exc()}", flush=True)
+            gc.collect()
+            bench.torch.cuda.empty_cache()
+    return int(failures > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -50,6 +50,10 @@ class Bench:
         """A call of torch, made to return only when its work is done."""
         return call
 
+    def compare(self, what: str, found: Any, expected: Any, tolerance: float) -> None:
+        """Each is a result, or a sequence that ends in one."""
+        compare(what, np.asarray(last_of(found)), np.asarray(last_of(expected)), tolerance)
+
     @functools.cached_property
     def torch(self) -> Any:
         """The module, or None. It reads these variables when it is first imported."""
@@ -120,10 +124,10 @@ def measure(workload: Workload, bench: Bench) -> Result:
 
 
 def measure_contest(title: str, target: float, contest: Contest, bench: Bench) -> Result:
-    found = _last_array(contest.ours())
+    found = contest.ours()
     for name, peer in contest.peers.items():
         expected = peer() if contest.expected is None else contest.expected
-        compare(f"{title}: {name}", found, _last_array(expected), contest.tolerance)
+        bench.compare(f"{title}: {name}", found, expected, contest.tolerance)
     del found, expected
     trials = {name: time_once(peer) for name, peer in contest.peers.items()}
     contenders = {name: contest.peers[name] for name in trials if trials[name] < 2 * min(trials.values())}
@@ -133,8 +137,8 @@ def measure_contest(title: str, target: float, contest: Contest, bench: Bench) -
     return Result(title, target, times["ours"], peer_name, times[peer_name], floor)
 
 
-def _last_array(result: Any) -> np.ndarray:
-    return np.asarray(result[-1] if isinstance(result, Sequence) else result)
+def last_of(result: Any) -> Any:
+    return result[-1] if isinstance(result, Sequence) else result
 
 
 def compare(what: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:

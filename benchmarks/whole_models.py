@@ -22,7 +22,7 @@ from onnx_segops.benchmarks.whole_models_alone import run_alone
 from onnx_segops.passes.optimize import optimize
 
 if TYPE_CHECKING:
-    from onnx_segops.benchmarks.whole_models_zoo import Inputs, Model
+    from onnx_segops.benchmarks.whole_models_zoo import Model
 
 _EXAMPLE_SHARE = 0.005
 
@@ -75,7 +75,7 @@ def measure(export: Export, bench: Bench, size: float) -> ModelResult:
     torch, model = bench.torch, export.model
     torch.manual_seed(0)
     module = model.build().eval()
-    before = _export(torch, module, model.inputs(_EXAMPLE_SHARE), export.exporter)
+    before = to_onnx(torch, module, export)
     after = optimize(before)
     feeds, single = ({name: array for name, (array, _) in model.inputs(s).items()} for s in (size, 0))
     eager = functools.partial(torch.no_grad()(module), *map(torch.from_numpy, feeds.values()))
@@ -101,10 +101,11 @@ def measure(export: Export, bench: Bench, size: float) -> ModelResult:
     )
 
 
-def _export(torch: Any, module: Any, inputs: Inputs, exporter: str) -> onnx.ModelProto:
+def to_onnx(torch: Any, module: Any, export: Export) -> onnx.ModelProto:
+    inputs = export.model.inputs(_EXAMPLE_SHARE)
     arguments = tuple(torch.from_numpy(np.ascontiguousarray(array)) for array, _ in inputs.values())
     axes = {name: named for name, (_, named) in inputs.items()}
-    if exporter == "legacy":
+    if export.exporter == "legacy":
         options = {"dynamo": False, "opset_version": 18, "dynamic_axes": axes}
     else:
         shapes = torch.export.ShapesCollection()

@@ -4,13 +4,13 @@ file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu)
 
 if(cuda_build STREQUAL "emulated")
   set(emulator ${PROJECT_SOURCE_DIR}/tests/emulator)
-  list(FILTER device_sources EXCLUDE REGEX "primitives\\.cu$")
+  list(FILTER device_sources EXCLUDE REGEX "sort\\.cu$")
   list(FILTER host_sources EXCLUDE REGEX "driver\\.cc$")
   set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)
-  add_library(segops_cuda OBJECT ${host_sources} ${device_sources}
-    ${emulator}/driver.cc ${emulator}/memory.cc ${emulator}/primitives.cc ${emulator}/threads.cc)
+  file(GLOB emulator_sources CONFIGURE_DEPENDS ${emulator}/*.cc)
+  list(FILTER emulator_sources EXCLUDE REGEX "planted_faults\\.cc$")
+  add_library(segops_cuda OBJECT ${host_sources} ${device_sources} ${emulator_sources})
   target_include_directories(segops_cuda PRIVATE . ${emulator}/include)
-  target_compile_definitions(segops_cuda PRIVATE SEGOPS_EMULATED)
   target_compile_options(segops_cuda PRIVATE -fno-strict-aliasing)  # As with nvcc, packs may alias.
   return()
 endif()
@@ -23,7 +23,7 @@ set_target_properties(segops_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PR
 target_compile_options(segops_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xcompiler=-Wall,-Wextra>")
 if(SEGOPS_WERROR)
   # A register spill in one of our own kernels then fails the build.
-  list(FILTER device_sources EXCLUDE REGEX "primitives\\.cu$")
+  list(FILTER device_sources EXCLUDE REGEX "sort\\.cu$")
   set_source_files_properties(${device_sources} PROPERTIES COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warning-as-error")
 endif()
 # The static runtime lets the library load on machines without a driver.

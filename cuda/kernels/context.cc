@@ -1,65 +1,19 @@
 #include "kernels/context.h"
 
-#include <map>
-#include <mutex>
 #include <new>
-#include <stdexcept>
-#include <string>
-
-#include "kernels/driver.h"
 
 namespace segops::cuda {
 namespace {
 
-Device open_device(int number) {
-  const DeviceScope scope(number);
-  Device device{number, 0, 0, nullptr};
-  cudaDeviceProp properties;
-  check(cudaGetDeviceProperties(&properties, number));
-  device.multiprocessors = properties.multiProcessorCount;
-  device.memory = static_cast<int64_t>(properties.totalGlobalMem);
-
-  // A pool of our own, since others in the process may rely on the default pool's settings. It keeps up
-  // to a quarter of the card between runs.
-  cudaMemPoolProps pool{};
-  pool.allocType = cudaMemAllocationTypePinned;
-  pool.location.type = cudaMemLocationTypeDevice;
-  pool.location.id = number;
-  check(cudaMemPoolCreate(&device.pool, &pool));
-  uint64_t kept = properties.totalGlobalMem / 4;
-  check(cudaMemPoolSetAttribute(device.pool, cudaMemPoolAttrReleaseThreshold, &kept));
-  return device;
-}
+// A Loop may run a node any number of times, and each check holds pinned memory.
+constexpr size_t kMostDeferredChecks = 4096;
 
 }  // namespace
 
-void check(cudaError_t result) {
-  if (result == cudaSuccess) return;
-  cudaGetLastError();
-  if (result == cudaErrorMemoryAllocation) throw std::bad_alloc();
-  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(result));
-}
-
-const Device& Device::get(int number) {
-  static auto& devices = *new std::map<int, Device>;  // Sessions may outlive static destructors.
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  const auto found = devices.find(number);
-  return found != devices.end() ? found->second : devices.emplace(number, open_device(number)).first->second;
-}
-
-void* Device::allocate(size_t bytes, cudaStream_t stream) const {
-  void* block = nullptr;
-  check(cudaMallocFromPoolAsync(&block, bytes, pool, stream));
-  return block;
-}
-
-DeviceScope::DeviceScope(int number) : previous_(current_context()) { check(cudaSetDevice(number)); }
-
-DeviceScope::~DeviceScope() { set_current_context(previous_); }
-
 Context::~Context() {
-  for (void* block : blocks_) cudaFreeAsync(block, stream);
+  for (void* block : blocks_) {
+    if (cudaFreeAsync(block, stream) != cudaSuccess) cudaGetLastError();
+  }
 }
 
 void* Context::allocate(int64_t count, int64_t size) {
@@ -74,13 +28,37 @@ void Context::copy(void* to, const void* from, int64_t bytes) const {
   if (bytes > 0 && to != from) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream));
 }
 
-void Context::copy_and_wait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) const {
-  check(cudaMemcpyAsync(to, from, bytes, kind, stream));
-  check(cudaStreamSynchronize(stream));
-}
-
 void Context::clear(void* to, int64_t bytes, int byte) const {
   if (bytes > 0) check(cudaMemsetAsync(to, byte, bytes, stream));
+}
+
+void Context::prepare_to_wait(const char* why) {
+  if (reporting_.is_capturing) fail({"cannot be captured in a CUDA graph: it ", why});
+  reporting_.is_unchecked = false;
+}
+
+void Context::copy_and_wait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) {
+  launch_remaining_checks(*this);
+  check(cudaMemcpyAsync(to, from, bytes, kind, stream));
+  check(cudaStreamSynchronize(stream));
+  checks().settle();
+}
+
+FaultRecord* Context::add_check(std::function<void(const Fault&)> refuse) {
+  if (reporting_.is_unchecked) return ignored_record();
+  if (!reporting_.deferred) {
+    prepare_to_wait(
+        "waits to report bad input. Use onnx_segops.InferenceSession, which reports it after each replay, "
+        "or set segops.cuda_unchecked");
+  }
+  return checks().add(Check(reporting_.label, std::move(refuse)), device.number, stream);
+}
+
+void Context::finish() {
+  launch_remaining_checks(*this);
+  if (!reporting_.deferred || (!reporting_.is_capturing && checks().size() > kMostDeferredChecks)) {
+    checks().settle();
+  }
 }
 
 }  // namespace segops::cuda

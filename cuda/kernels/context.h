@@ -1,47 +1,31 @@
-// What a GPU kernel's host side is given: its call, a stream and scratch memory.
+// What a GPU kernel's host side is given: its call, a stream, scratch memory, and a place for its checks.
 #pragma once
 
-#include <cuda_runtime.h>
-
+#include <utility>
 #include <vector>
 
 #include "core/call.h"
 #include "core/op_table.h"
+#include "kernels/checks.h"
+#include "kernels/device.h"
 
 namespace segops::cuda {
 
-// Throws for any error, and clears it, so that it is not reported again to another user of the thread.
-void check(cudaError_t result);
-
-// A device's memory pool, and what launches need to know about it.
-struct Device {
-  int number;
-  int multiprocessors;
-  int64_t memory;
-  cudaMemPool_t pool;
-
-  static const Device& get(int number);
-
-  // Stream-ordered: the memory is for work on `stream`, and goes back to the pool through cudaFreeAsync.
-  void* allocate(size_t bytes, cudaStream_t stream) const;
-};
-
-// Makes a device current on this thread, for a while. It then restores the thread's context, and not its
-// device: a thread that has none reports device 0, and selecting that would take memory on that card.
-class DeviceScope {
- public:
-  explicit DeviceScope(int number);
-  DeviceScope(const DeviceScope&) = delete;
-  ~DeviceScope();
-
- private:
-  void* previous_;
+// Who learns of bad input, and when.
+struct Reporting {
+  const std::string& label;
+  // The run's checks, which someone settles after it. Without them, the call waits for its own.
+  PendingChecks* deferred = nullptr;
+  bool is_capturing = false;
+  // Then only a call that waits for a size reports anything.
+  bool is_unchecked = false;
 };
 
 class Context {
  public:
-  Context(Call& call, const Device& device, cudaStream_t stream)
-      : call(call), device(device), stream(stream) {}
+  // The device is current.
+  Context(Call& call, const Device& device, cudaStream_t stream, Reporting reporting)
+      : call(call), device(device), stream(stream), reporting_(reporting) {}
   Context(const Context&) = delete;
   ~Context();
 
@@ -53,25 +37,38 @@ class Context {
 
   // Within the device.
   void copy(void* to, const void* from, int64_t bytes) const;
-  // From or to the host, whose memory CUDA may use until the stream has been waited for.
-  void copy_and_wait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) const;
   void clear(void* to, int64_t bytes, int byte = 0) const;
 
-  // Waits for the stream.
+  // Comes before the checks of a call that will wait, and refuses if it cannot. `why` completes "it".
+  void prepare_to_wait(const char* why = "waits for an output's size, which depends on the data");
+  // From or to the host. It raises any fault so far, so that nothing is made of a bad input's results.
+  void copy_and_wait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind);
+
   template <class T>
-  T download(const T* from) const {
+  T download(const T* from) {
     T value;
     copy_and_wait(&value, from, sizeof(T), cudaMemcpyDeviceToHost);
     return value;
   }
 
+  // Where a kernel is to record a fault, and how to refuse it.
+  FaultRecord* add_check(std::function<void(const Fault&)> refuse);
+  Checker take_checker() { return std::exchange(checker, {}); }
+
+  // Ends the call: its checks are launched, and then deferred or waited for.
+  void finish();
+
   Call& call;
   const Device& device;
   const cudaStream_t stream;
+  Checker checker;  // The checks that no launch has carried yet.
 
  private:
   void* allocate(int64_t count, int64_t size);
+  PendingChecks& checks() { return reporting_.deferred ? *reporting_.deferred : own_checks_; }
 
+  Reporting reporting_;
+  PendingChecks own_checks_;
   std::vector<void*> blocks_;
 };
 

@@ -26,4 +26,13 @@ void set_current_context(void* context) {
   if (set) set(static_cast<CUcontext>(context));
 }
 
+int driver_version() {
+  static const auto get = look_up<decltype(cuDriverGetVersion)>("cuDriverGetVersion");
+  int version = 0;
+  return get && get(&version) == CUDA_SUCCESS ? version : 0;
+}
+
+// A driver runs every minor release of its own major one.
+bool can_join_cuda_provider() { return driver_version() / 1000 >= CUDA_VERSION / 1000; }
+
 }  // namespace segops::cuda

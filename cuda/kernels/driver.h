@@ -1,4 +1,4 @@
-// A thread's current context, which only the driver's API can read and clear. The emulator has stand-ins.
+// What only the driver's API can tell or do. The emulator has stand-ins.
 #pragma once
 
 namespace segops::cuda {
@@ -6,5 +6,11 @@ namespace segops::cuda {
 // Null if the thread has none.
 void* current_context();
 void set_current_context(void* context);
+
+// The newest CUDA that the driver runs, such as 12080, or 0 without a driver. This does not start it.
+int driver_version();
+
+// Whether the kernels can share memory and streams with the CUDA libraries of onnxruntime-gpu.
+bool can_join_cuda_provider();
 
 }  // namespace segops::cuda

@@ -1,21 +1,59 @@
 #include "kernels/group.h"
 
-#include "kernels/launch.h"
-#include "kernels/primitives.h"
+#include "kernels/scan.h"
+#include "kernels/sort.h"
 
 namespace segops::cuda {
 namespace {
 
+// An index input, with negative values counted from the end. A bad one reads as the lowest that is allowed.
+struct Ids {
+  Indices values;
+  IndexRule rule;
+
+  explicit Ids(const IndexRule& rule) : values(rule.tensor->indices()), rule(rule) {}
+
+  SEGOPS_DEVICE int64_t operator[](int64_t i) const {
+    const int64_t value = values[i];
+    return rule.wrap(rule.accepts(value) ? value : rule.least);
+  }
+};
+
+struct FoundIds {
+  unsigned long long count, is_unsorted;
+};
+
+// Raises `target` to the greatest `value` of the warp, with one atomic.
+SEGOPS_DEVICE void raise(unsigned long long* target, unsigned long long value) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = greater(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  if (threadIdx.x % kWarp == 0 && value > 0) atomicMax(target, value);
+}
+
+SEGOPS_KERNEL measure_ids_kernel(Ids ids, int64_t size, FoundIds* found) {
+  unsigned long long count = 0, is_unsorted = 0;
+  for (int64_t i = thread_number(); i < size; i += thread_count()) {
+    const int64_t id = ids[i];
+    count = greater(count, static_cast<unsigned long long>(id) + 1);
+    is_unsorted |= i > 0 && ids[i - 1] > id;
+  }
+  raise(&found->count, count);
+  raise(&found->is_unsorted, is_unsorted);
+}
+
 // Keys count from `least`, so that they sort as unsigned.
 template <class W>
 struct MakePairs {
-  Ids ids;
+  Ids ids, source;
+  bool has_source;
   int64_t least;
   Pairs<W> pairs;
 
   SEGOPS_DEVICE void operator()(int64_t i) const {
-    pairs.keys[i] = static_cast<W>(static_cast<uint64_t>(ids[i]) - static_cast<uint64_t>(least));
-    pairs.values[i] = static_cast<W>(i);
+    const int64_t id = ids[i], member = has_source ? source[i] : i;
+    pairs.keys[i] = static_cast<W>(static_cast<uint64_t>(id) - static_cast<uint64_t>(least));
+    pairs.values[i] = static_cast<W>(member);
   }
 };
 
@@ -24,79 +62,93 @@ struct Sorted {
 };
 
 template <class W>
-Sorted sort_as(Context& context, const Ids& ids, int64_t least, int bits) {
-  Pairs<W> pairs{context.scratch<W>(ids.size), context.scratch<W>(ids.size)};
-  for_each(context, ids.size, MakePairs<W>{ids, least, pairs});
-  pairs = sort_pairs(context, pairs, ids.size, bits);
+Sorted sort_as(Context& context, const IndexRule& ids, const IndexRule* source, int64_t least, int bits) {
+  const int64_t size = ids.tensor->elements(), stride = ceil_div<int64_t>(size, 64) * 64;
+  W* block = context.scratch<W>(4 * stride);
+  Pairs<W> pairs{block, block + stride};
+  checking_for_each(context, size,
+                    MakePairs<W>{Ids(ids), Ids(source ? *source : ids), source != nullptr, least, pairs});
+  if (size > 1) pairs = sort_pairs(context, pairs, {block + 2 * stride, block + 3 * stride}, size, bits);
   using Signed = std::make_signed_t<W>;
   return {reinterpret_cast<const Signed*>(pairs.keys), reinterpret_cast<const Signed*>(pairs.values)};
 }
 
 // Only the bits that [least, most] needs are sorted. Keys read back right if `most` fits their sign.
-Sorted sort_ids(Context& context, const Ids& ids, int64_t least, int64_t most, int narrow_bits) {
+Sorted sort_ids(Context& context, const IndexRule& ids, const IndexRule* source, int64_t least, int64_t most,
+                int narrow_bits) {
   const int bits = 64 - __builtin_clzll((static_cast<uint64_t>(most) - static_cast<uint64_t>(least)) | 1);
-  return bits <= narrow_bits && ids.size <= INT32_MAX ? sort_as<uint32_t>(context, ids, least, bits)
-                                                      : sort_as<uint64_t>(context, ids, least, bits);
+  const bool is_narrow =
+      bits <= narrow_bits && ids.tensor->elements() <= INT32_MAX && (!source || source->most <= INT32_MAX);
+  return is_narrow ? sort_as<uint32_t>(context, ids, source, least, bits)
+                   : sort_as<uint64_t>(context, ids, source, least, bits);
 }
 
-template <class Keys>
 struct FindOffsets {
-  Keys keys;
-  int64_t size;
-  int64_t* offsets;
-
-  SEGOPS_DEVICE void operator()(int64_t id) const { offsets[id] = count_below(keys, size, id); }
-};
-
-struct MarkStarts {
   Indices keys;
-  uint64_t* marks;
+  int64_t size, count;
+  int64_t* offsets;
+  unsigned* counters;
 
-  SEGOPS_DEVICE void operator()(int64_t p) const { marks[p] = p == 0 || keys[p] != keys[p - 1]; }
+  SEGOPS_DEVICE void operator()(int64_t i) const {
+    if (i < count) offsets[i] = count_below(keys, size, i);
+    if (i < kCounters) counters[i] = 0;
+  }
 };
 
-// `ranks[p]` counts the groups that start at p or before.
-struct PlaceStarts {
-  const uint64_t* ranks;
-  int64_t size;
-  int64_t* offsets;
-  Report::Word* distinct;
+Groups find_runs(Context& context, Sorted sorted, int64_t size, int64_t count) {
+  auto* offsets = context.scratch<int64_t>(count + kCounters / 2);
+  auto* counters = reinterpret_cast<unsigned*>(offsets + count);
+  for_each(context, greater<int64_t>(count, kCounters),
+           FindOffsets{sorted.keys, size, count, offsets, counters});
+  return {{offsets, count, count, size}, sorted.members, counters};
+}
 
-  SEGOPS_DEVICE void operator()(int64_t p) const {
-    const uint64_t groups = ranks[size - 1];
-    if (p == 0 || ranks[p] != ranks[p - 1]) offsets[ranks[p] - 1] = p;
-    if (static_cast<uint64_t>(p + 1) >= groups) offsets[p + 1] = size;
-    if (p == 0) *distinct = groups;
+struct FindStarts {
+  Indices keys;
+  int64_t *offsets, *count;
+
+  SEGOPS_DEVICE uint64_t value(int64_t p) const { return p == 0 || keys[p] != keys[p - 1]; }
+  SEGOPS_DEVICE void place(int64_t p, uint64_t is_start, uint64_t group) const {
+    if (is_start) offsets[group] = p;
   }
+  SEGOPS_DEVICE void finish(Totals all) const { *count = static_cast<int64_t>(all.sum); }
 };
 
 }  // namespace
 
-Groups group_dense(Context& context, const Ids& ids, int64_t count, bool is_sorted) {
-  int64_t* offsets = context.scratch<int64_t>(count + 1);
-  if (is_sorted) {
-    for_each(context, count + 1, FindOffsets<Ids>{ids, ids.size, offsets});
-    return {{offsets, count}, {}};
-  }
-  const Sorted sorted = sort_ids(context, ids, 0, count - 1, 31);
-  for_each(context, count + 1, FindOffsets<Indices>{sorted.keys, ids.size, offsets});
-  return {{offsets, count}, sorted.members};
+IndexStatistics measure_ids(Context& context, const IndexRule& ids) {
+  FoundIds* on_device = context.scratch<FoundIds>(1);
+  context.clear(on_device, sizeof(FoundIds));
+  // Several values per thread, or the atomics would outnumber the loads.
+  const int64_t size = ids.tensor->elements();
+  launch(context, measure_ids_kernel, ceil_div<int64_t>(size, 16), Ids(ids), size, on_device);
+  const FoundIds found = context.download(on_device);
+  return {static_cast<int64_t>(found.count), !found.is_unsorted};
 }
 
-Groups group_sparse(Context& context, const Ids& ids, Report::Word* distinct) {
-  if (ids.size == 0) return {};
-  int64_t least = ids.rule.is_open ? ids.rule.least : 0, most = ids.rule.most;
-  if (ids.rule.is_open && !ids.values.wide) {
+Groups group_dense(Context& context, const IndexRule& ids, int64_t count, const IndexRule* source) {
+  return find_runs(context, sort_ids(context, ids, source, 0, count - 1, 31), ids.tensor->elements(), count);
+}
+
+Groups group_sorted(Context& context, const IndexRule& ids, int64_t count) {
+  return find_runs(context, {ids.tensor->indices(), {}}, ids.tensor->elements(), count);
+}
+
+Groups group_sparse(Context& context, const IndexRule& ids, bool wait_for_count) {
+  const int64_t size = ids.tensor->elements();
+  if (size == 0) return {Runs::equal(0, 0)};
+  int64_t least = ids.is_open ? ids.least : 0, most = ids.most;
+  if (ids.is_open && !ids.tensor->indices().wide) {
     least = greater<int64_t>(least, INT32_MIN);
     most = INT32_MAX;
   }
-  const Sorted sorted = sort_ids(context, ids, least, most, 32);
-  uint64_t* ranks = context.scratch<uint64_t>(ids.size);
-  int64_t* offsets = context.scratch<int64_t>(ids.size + 1);
-  for_each(context, ids.size, MarkStarts{sorted.keys, ranks});
-  running_sum(context, ranks, ids.size);
-  for_each(context, ids.size, PlaceStarts{ranks, ids.size, offsets, distinct});
-  return {{offsets, ids.size}, sorted.members};
+  const Sorted sorted = sort_ids(context, ids, nullptr, least, most, 32);
+  int64_t* offsets = context.scratch<int64_t>(size + 1);
+  // Offsets that stay as they are lie beyond the rows, and so read as their end.
+  if (!wait_for_count) context.clear(offsets, size * sizeof(int64_t), 0x7f);
+  scan(context, size, FindStarts{sorted.keys, offsets, offsets + size});
+  const int64_t count = wait_for_count ? context.download(offsets + size) : size;
+  return {{offsets, count, count, size}, sorted.members};
 }
 
 }  // namespace segops::cuda

@@ -1,18 +1,23 @@
-// Launches, and the element-wise kernels that most operators are made of.
+// Launches, and the element-wise kernel that the simple steps are made of.
 #pragma once
 
 #include <cstdint>
+#include <new>
 
 #include "core/portable.h"
 #include "kernels/context.h"
 
-// Promising only two blocks per multiprocessor allows 128 registers. Left to guess, ptxas spills.
-#define SEGOPS_KERNEL __global__ void __launch_bounds__(kBlock, 2)
+// `blocks` per multiprocessor bounds the registers: 2 allows 128, and 4 allows 64. Left to guess, ptxas
+// spills.
+#define SEGOPS_KERNEL_OF(blocks) __global__ void __launch_bounds__(kBlock, blocks)
+#define SEGOPS_KERNEL SEGOPS_KERNEL_OF(2)
 #define SEGOPS_DEVICE __device__ __forceinline__
 #ifdef __CUDACC__
 #define SEGOPS_UNROLLED _Pragma("unroll")
+#define SEGOPS_ROLLED _Pragma("unroll 1")
 #else
 #define SEGOPS_UNROLLED
+#define SEGOPS_ROLLED
 #endif
 
 namespace segops::cuda {
@@ -21,18 +26,26 @@ inline constexpr int kBlock = 256;
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 
-// Kernels stride over their work, so the grid need only fill the card a few times.
+inline int64_t blocks_for(int64_t threads) { return ceil_div<int64_t>(threads, kBlock); }
+
 template <class... Parameters, class... Arguments>
-void launch(const Context& context, void (*kernel)(Parameters...), int64_t threads, Arguments... arguments) {
-  if (threads == 0) return;
-  const int64_t most = 64 * int64_t{context.device.multiprocessors};
-  const auto blocks = static_cast<unsigned>(lesser(ceil_div<int64_t>(threads, kBlock), most));
+void launch_blocks(cudaStream_t stream, void (*kernel)(Parameters...), int64_t blocks,
+                   Arguments... arguments) {
+  if (blocks == 0) return;
+  if (blocks > INT32_MAX) throw std::bad_alloc();  // No card holds the tensors of so many threads.
 #ifdef __CUDACC__
-  kernel<<<blocks, kBlock, 0, context.stream>>>(arguments...);
+  kernel<<<static_cast<unsigned>(blocks), kBlock, 0, stream>>>(arguments...);
 #else
-  emulator::launch(blocks, kBlock, [&] { kernel(arguments...); });
+  emulator::launch(static_cast<unsigned>(blocks), kBlock, stream, [=] { kernel(arguments...); });
 #endif
   check(cudaGetLastError());
+}
+
+// For kernels that stride over their work, whose grid need only fill the card a few times.
+template <class... Parameters, class... Arguments>
+void launch(const Context& context, void (*kernel)(Parameters...), int64_t threads, Arguments... arguments) {
+  const int64_t most = 64 * int64_t{context.device.multiprocessors};
+  launch_blocks(context.stream, kernel, lesser(blocks_for(threads), most), arguments...);
 }
 
 SEGOPS_DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * kBlock + threadIdx.x; }
@@ -47,36 +60,6 @@ SEGOPS_KERNEL for_each_kernel(int64_t count, F f) {
 template <class F>
 void for_each(const Context& context, int64_t count, F f) {
   launch(context, for_each_kernel<F>, count, count, f);
-}
-
-// A value on its way to `output[at]`, or nowhere if `at` is negative.
-template <class U>
-struct Move {
-  U value;
-  int64_t at;
-};
-
-inline constexpr int kMovesPerThread = 4;
-
-// Several loads are issued before the first store, which it takes to keep memory busy.
-template <class U, class F>
-SEGOPS_KERNEL move_kernel(U* output, int64_t count, F f) {
-  constexpr int64_t kTile = kBlock * kMovesPerThread;
-  for (int64_t first = blockIdx.x * kTile + threadIdx.x; first < count; first += gridDim.x * kTile) {
-    Move<U> moves[kMovesPerThread];
-    SEGOPS_UNROLLED for (int k = 0; k < kMovesPerThread; ++k) {
-      moves[k] = first + k * kBlock < count ? f(first + k * kBlock) : Move<U>{U{}, -1};
-    }
-    SEGOPS_UNROLLED for (int k = 0; k < kMovesPerThread; ++k) {
-      if (moves[k].at >= 0) output[moves[k].at] = moves[k].value;
-    }
-  }
-}
-
-// Carries out the move `f(i)` for each i in [0, count).
-template <class U, class F>
-void move_each(const Context& context, U* output, int64_t count, F f) {
-  launch(context, move_kernel<U, F>, ceil_div<int64_t>(count, kMovesPerThread), output, count, f);
 }
 
 // How many of the first `size` values of an ascending sequence are below `bound`.

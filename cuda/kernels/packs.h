@@ -54,6 +54,10 @@ SEGOPS_DEVICE Acc<T> widen(T value) {
   }
 }
 
+// The build fuses nothing by itself.
+SEGOPS_DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+SEGOPS_DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+
 // Rounds to nearest, ties to even.
 template <class T>
 SEGOPS_DEVICE T narrow(Acc<T> value) {

@@ -1,18 +1,37 @@
 #include "kernels/reduce.h"
 
-#include "core/reducers.h"
 #include "kernels/teams.h"
 
 namespace segops::cuda {
 namespace {
 
-// Rows whose loads are in flight together, per thread.
-constexpr int kRowsAtOnce = 4;
+// Integers add and multiply as unsigned, where overflow wraps.
+template <class Reducer, class V>
+SEGOPS_DEVICE V wrapping(V a, V b) {
+  if constexpr (std::is_integral_v<V>) {
+    return static_cast<V>(Reducer::template combine<std::make_unsigned_t<V>>(a, b));
+  } else {
+    return Reducer::combine(a, b);
+  }
+}
 
-template <class T, class Reducer>
+// Which of an entry's weights applies to a column: `column / inner % stride`, unless there is a table.
+struct WeightLayout {
+  int64_t stride, inner;
+  const int64_t* table;
+
+  SEGOPS_DEVICE int64_t of(int64_t column) const { return table ? table[column] : column / inner % stride; }
+};
+
+// Sums have kernels of their own. The other reductions share one, whose choices hide behind the loads.
+template <class T, bool kSums, int kPack>
 struct Job {
+  using A = Acc<T>;
+  static constexpr bool kIsFloat = std::is_floating_point_v<A>;
+
+  // A thread's result for a long segment.
   struct Partial {
-    Wide<T> value;
+    Wide<T> values[kPack];
     int64_t count;
   };
 
@@ -21,186 +40,283 @@ struct Job {
   int64_t rows, width;
   Indices members, source;
   int64_t padding_row;
-  int64_t weight_stride;
-  const int64_t* weight_of_column;  // Null if each entry has one weight.
+  WeightLayout weight_layout;
   Reduction reduction;
   bool include_initial;
-  Wide<T>* partial_values;
-  int64_t* partial_counts;
+  Partial* saved;
 
-  SEGOPS_DEVICE T result(int64_t at, Wide<T> value, int64_t count) const {
-    if (count == 0)
-      return initial ? initial[at] : empty_value ? *empty_value : narrow<T>(reduction == Reduction::kProd);
-    if (include_initial) value = Reducer::template combine<Wide<T>>(widen(initial[at]), value);
-    if constexpr (std::is_same_v<Reducer, Sum> && std::is_floating_point_v<Acc<T>>) {
-      if (reduction == Reduction::kMean)
-        return narrow<T>(static_cast<Acc<T>>(value) / static_cast<Acc<T>>(count + include_initial));
+  template <class V>
+  SEGOPS_DEVICE V start() const {
+    if constexpr (kSums)
+      return 0;
+    else
+      return reduction == Reduction::kProd  ? 1
+             : reduction == Reduction::kMax ? Max::start<V>()
+                                            : Min::start<V>();
+  }
+
+  template <class V>
+  SEGOPS_DEVICE V combine(V a, V b) const {
+    if constexpr (kSums) {
+      return wrapping<Sum>(a, b);
+    } else {
+      const V extreme = reduction == Reduction::kMax ? Max::combine(a, b) : Min::combine(a, b);
+      return reduction == Reduction::kProd ? wrapping<Product>(a, b) : extreme;
     }
-    return narrow<T>(static_cast<Acc<T>>(value));
   }
 
-  SEGOPS_DEVICE Partial nothing() const { return {Reducer::template start<Wide<T>>(), 0}; }
-  SEGOPS_DEVICE Partial partial(int64_t piece, int64_t column) const {
-    return {partial_values[piece * width + column], partial_counts[piece]};
+  SEGOPS_DEVICE void clear(Partial& partial) const {
+    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) partial.values[lane] = start<Wide<T>>();
+    partial.count = 0;
   }
-  SEGOPS_DEVICE Partial merge(Partial a, Partial b) const {
-    return {Reducer::combine(a.value, b.value), a.count + b.count};
+
+  SEGOPS_DEVICE void absorb(Partial& into, const Partial other) const {
+    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) into.values[lane] =
+        combine(into.values[lane], other.values[lane]);
+    into.count += other.count;
   }
-  SEGOPS_DEVICE void finish(int64_t, int64_t, Stretch whole, int64_t column, int turn, Partial total) const {
-    const int64_t at = whole.segment * width + column;
-    if (turn == 0) output[at] = result(at, total.value, total.count);
+
+  // Turns entries into their rows, or into -1 for padding and bad indices.
+  template <int kCount>
+  SEGOPS_DEVICE void find_rows(int64_t (&at)[kCount]) const {
+    look_up(source, at);
+    SEGOPS_UNROLLED for (int k = 0; k < kCount; ++k) {
+      const int64_t row = at[k] < 0 ? at[k] + rows : at[k];
+      at[k] = row < rows && row != padding_row ? row : -1;
+    }
+  }
+
+  // Writes a pack of the output, from the result of `count` rows.
+  template <class V>
+  SEGOPS_DEVICE void write(int64_t at, const V (&values)[kPack], int64_t count) const {
+    Pack<T, kPack> pack;
+    if (initial && (count == 0 || include_initial)) {
+      pack = load_pack<kPack>(initial + at);
+    } else {
+      const T empty = count == 0 && empty_value ? *empty_value : narrow<T>(reduction == Reduction::kProd);
+      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) pack.lanes[lane] = empty;
+    }
+    if (count > 0) {
+      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+        A value = static_cast<A>(include_initial ? combine<V>(widen(pack.lanes[lane]), values[lane])
+                                                 : values[lane]);
+        if constexpr (kSums && kIsFloat) {
+          if (reduction == Reduction::kMean) value /= static_cast<A>(count + include_initial);
+        }
+        pack.lanes[lane] = narrow<T>(value);
+      }
+    }
+    store_pack(output + at, pack);
   }
 };
 
-// Combines up to kBlockRows rows from `first` on, `step` apart, and returns how many were not padding.
-template <class T, class Reducer, int kPack>
-SEGOPS_DEVICE int accumulate(const Job<T, Reducer>& job, int64_t first, int64_t end, int step, int64_t column,
-                             Acc<T> (&sums)[kPack]) {
+// Combines a share's rows, and returns how many there were besides padding. Whole warps call it.
+//
+// The threads of a turn read the same rows. Where there are enough of them, each finds one row and its
+// weight, in one access for the warp, and they hand these round by shuffles.
+template <class T, bool kSums, int kPack>
+SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& division, Share share,
+                             int64_t column, Acc<T> (&sums)[kPack]) {
+  using A = Acc<T>;
+  constexpr bool kIsFloat = std::is_floating_point_v<A>;
+  SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) sums[lane] = job.template start<A>();
+  const int across = division.across();
+  const bool has_weights = kIsFloat && job.weights;
+  const bool hands_round =
+      (job.members.data || job.source.data) && across >= kRowsAtOnce && job.weight_layout.stride == 1;
+  int steps = share.count;
+  if (hands_round) {
+    for (int distance = across; distance < kWarp; distance *= 2) {
+      steps = greater(steps, __shfl_xor_sync(kWholeWarp, steps, distance));
+    }
+  }
+  // A thread beyond the last column still finds rows for the others. It reads the first column, unused.
+  if (column >= job.width) column = 0;
+  const T* const data = job.data + column;
+  const T* const weights =
+      has_weights && job.weight_layout.stride > 1 ? job.weights + job.weight_layout.of(column) : job.weights;
+
   int count = 0;
-  for (int64_t p = first; p < lesser(end, first + kBlockRows * step); p += kRowsAtOnce * step) {
-    int64_t entries[kRowsAtOnce];
-    Pack<T, kPack> packs[kRowsAtOnce];
+  int64_t found_row[1] = {-1};
+  A found_weight = 1;
+  SEGOPS_ROLLED for (int from = 0; from < steps; from += kRowsAtOnce) {
+    int64_t rows[kRowsAtOnce];
+    A factors[kRowsAtOnce];
+    SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) factors[k] = 1;
+    if (hands_round) {
+      if ((from & (across - 1)) == 0) {
+        found_row[0] = -1;
+        if (from + division.lane() < share.count) {
+          find_entries(job.members, share, from + division.lane(), found_row);
+          if (has_weights) found_weight = widen(weights[found_row[0]]);
+          job.find_rows(found_row);
+        }
+      }
+      SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) rows[k] =
+          __shfl_sync(kWholeWarp, found_row[0], from + k, across);
+      if (has_weights) {
+        SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) factors[k] =
+            __shfl_sync(kWholeWarp, found_weight, from + k, across);
+      }
+    } else {
+      find_entries(job.members, share, from, rows);
+      if (has_weights) {
+        SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) factors[k] =
+            widen(weights[rows[k] * job.weight_layout.stride]);
+      }
+      job.find_rows(rows);
+      SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) rows[k] = from + k < share.count ? rows[k] : -1;
+    }
+
+    Pack<T, kPack> packs[kRowsAtOnce] = {};
     SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
-      // Past the end, the last row is loaded again and dropped, which keeps the loads free of branches.
-      const int64_t entry = job.members[lesser(p + k * step, end - 1)], given = job.source[entry];
-      const int64_t row = given < 0 ? given + job.rows : given;
-      packs[k] = load_pack<kPack>(job.data + row * job.width + column);
-      entries[k] = p + k * step < end && row != job.padding_row ? entry : -1;
+      if (rows[k] >= 0) packs[k] = load_pack<kPack>(data + rows[k] * job.width);
     }
     SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
-      if (entries[k] < 0) continue;
+      if (rows[k] < 0) continue;
       ++count;
       SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-        Acc<T> value = widen(packs[k].lanes[lane]);
-        if constexpr (std::is_floating_point_v<Acc<T>>) {
-          if (job.weights) {
-            const int64_t which = job.weight_of_column ? job.weight_of_column[column + lane] : 0;
-            value *= widen(job.weights[entries[k] * job.weight_stride + which]);
-          }
+        const A value = widen(packs[k].lanes[lane]);
+        if constexpr (kSums && kIsFloat) {
+          sums[lane] = multiply_add(value, factors[k], sums[lane]);
+        } else {
+          sums[lane] = job.combine(sums[lane], kIsFloat ? value * factors[k] : value);
         }
-        sums[lane] = Reducer::combine(sums[lane], value);
       }
     }
   }
   return count;
 }
 
-template <class T, class Reducer, int kPack>
-SEGOPS_KERNEL reduce_kernel(Division division, Job<T, Reducer> job, bool of_pieces) {
-  division.for_each_share<kPack>(of_pieces, [&](int64_t item, Stretch stretch, int64_t column, int turn) {
-    Wide<T> totals[kPack];
-    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) totals[lane] = job.nothing().value;
-    int64_t count = 0;
-    for (int64_t first = stretch.begin + turn; first < stretch.end; first += kBlockRows * division.depth) {
-      Acc<T> sums[kPack];
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) sums[lane] = Reducer::template start<Acc<T>>();
-      count += accumulate(job, first, stretch.end, division.depth, column, sums);
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-        totals[lane] = Reducer::template combine<Wide<T>>(totals[lane], sums[lane]);
-      }
-    }
-    count = division.over_turns(count, [](int64_t a, int64_t b) { return a + b; });
+template <class T, bool kSums, int kPack>
+SEGOPS_DEVICE void reduce_short(const Job<T, kSums, kPack>& job, const Division& division, TeamTask task) {
+  using A = Acc<T>;
+  A sums[kPack];
+  int count = accumulate(job, division, task.share, task.column, sums);
+  SEGOPS_ROLLED for (int distance = division.across(); distance < division.team(); distance *= 2) {
+    count += __shfl_xor_sync(kWholeWarp, count, distance);
     SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-      totals[lane] =
-          division.over_turns(totals[lane], [](Wide<T> a, Wide<T> b) { return Reducer::combine(a, b); });
+      sums[lane] = job.combine(sums[lane], __shfl_xor_sync(kWholeWarp, sums[lane], distance));
     }
-    if (stretch.segment < 0 || turn != 0) return;
+  }
+  if (task.is_first_turn && task.column < job.width)
+    job.write(task.segment * job.width + task.column, sums, count);
+}
 
-    const int64_t at = item * job.width + column;
-    if (of_pieces) {
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) job.partial_values[at + lane] = totals[lane];
-      if (column == 0) job.partial_counts[item] = count;
+// Blocks of rows combine in float64. Those sums are in shared memory, since registers would halve the
+// occupancy.
+template <class T, bool kSums, int kPack>
+SEGOPS_DEVICE void reduce_long(const Job<T, kSums, kPack>& job, const Division& division, WindowTask task) {
+  __shared__ typename Job<T, kSums, kPack>::Partial partials[kBlock];
+  division.for_each_piece(task, [&](int64_t segment, Stretch piece) {
+    auto& mine = partials[threadIdx.x];
+    job.clear(mine);
+    division.for_each_share(piece, [&](Share share) {
+      Acc<T> sums[kPack];
+      mine.count += accumulate(job, division, share, division.column_in(task.chunk), sums);
+      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+        mine.values[lane] = job.template combine<Wide<T>>(mine.values[lane], sums[lane]);
+      }
+    });
+    division.over_block(job, partials);
+    if (!division.is_whole(segment, piece) && !division.join_pieces(job, task, segment, partials, job.saved))
       return;
+    const int64_t column = division.column_in(task.chunk);
+    if (static_cast<int>(threadIdx.x) < division.across() && column < job.width) {
+      job.write(segment * job.width + column, mine.values, mine.count);
     }
-    Pack<T, kPack> results;
-    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) results.lanes[lane] =
-        job.result(at + lane, totals[lane], count);
-    store_pack(job.output + at, results);
   });
 }
 
-// Adds one axis's share of `weight_of_column` to each column.
+// The common sums are held to 64 registers, so that half of a multiprocessor's warps have rows in flight.
+template <class T, bool kSums>
+constexpr int kResidentBlocks = !kSums || sizeof(T) > 4       ? 2
+                                : std::is_same_v<T, Bfloat16> ? 3
+                                                              : 4;
+
+template <class T, bool kSums, int kPack>
+SEGOPS_KERNEL_OF((kResidentBlocks<T, kSums>))
+reduce_kernel(Checker checker, Division division, Job<T, kSums, kPack> job) {
+  if (run_checks(checker)) return;
+  unsigned block = blockIdx.x - checker.blocks();
+  if (division.is_window_block(block)) {
+    reduce_long(job, division, division.window_task(block));
+  } else {
+    reduce_short(job, division, division.team_task(block));
+  }
+}
+
+// Adds one axis's share of the table to each column.
 struct AddWeightAxis {
-  int64_t* map;
+  int64_t* table;
   int64_t size, column_stride, weight_stride;
 
   SEGOPS_DEVICE void operator()(int64_t column) const {
-    map[column] += column / column_stride % size * weight_stride;
+    table[column] += column / column_stride % size * weight_stride;
   }
 };
 
-// Made on the device, since an upload would have to wait for the stream.
-const int64_t* make_weight_map(Context& context, const ReducePlan& plan) {
-  if (!plan.weights.tensor || plan.weights.stride == 1) return nullptr;
-  const Tensor &data = plan.data, &weights = *plan.weights.tensor;
-  int64_t* map = context.scratch<int64_t>(data.width());
-  context.clear(map, data.width() * sizeof(int64_t));
-  for (size_t axis = 1; axis < weights.rank(); ++axis) {
+WeightLayout lay_out_weights(Context& context, const ReducePlan& plan) {
+  const Tensor& data = plan.data;
+  if (!plan.weights.tensor || plan.weights.stride == 1) return {1, data.width(), nullptr};
+  const Tensor& weights = *plan.weights.tensor;
+  size_t first = 1, last = weights.rank() - 1;
+  while (weights.shape[first] == 1) ++first;
+  while (weights.shape[last] == 1) --last;
+  const int64_t inner = data.elements_from(last + 1);
+  if (data.elements_from(first) == inner * plan.weights.stride) return {plan.weights.stride, inner, nullptr};
+
+  // They are broadcast along an axis between two of their own. An upload of the table would have to wait.
+  int64_t* table = context.scratch<int64_t>(data.width());
+  context.clear(table, data.width() * sizeof(int64_t));
+  for (size_t axis = first; axis <= last; ++axis) {
     if (weights.shape[axis] == 1) continue;
-    for_each(
-        context, data.width(),
-        AddWeightAxis{map, data.shape[axis], data.elements_from(axis + 1), weights.elements_from(axis + 1)});
+    for_each(context, data.width(),
+             AddWeightAxis{table, data.shape[axis], data.elements_from(axis + 1),
+                           weights.elements_from(axis + 1)});
   }
-  return map;
+  return {plan.weights.stride, inner, table};
 }
 
-template <class T, class Reducer>
+template <class T, bool kSums>
 void reduce_as(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
   const int64_t width = plan.data.width();
-  const Division division(selection.groups.runs, selection.begin, selection.end, width, kFullPack<T>);
-  const Job<T, Reducer> job{plan.data.as<T>(),
-                            plan.weights.tensor ? plan.weights.tensor->as<T>() : nullptr,
-                            static_cast<const T*>(plan.initial),
-                            static_cast<const T*>(plan.empty_value),
-                            static_cast<T*>(output),
-                            plan.data.rows(),
-                            width,
-                            selection.groups.members,
-                            selection.source,
-                            selection.padding_row,
-                            plan.weights.stride,
-                            make_weight_map(context, plan),
-                            plan.reduction,
-                            plan.include_initial,
-                            context.scratch<Wide<T>>(division.pieces() * width),
-                            context.scratch<int64_t>(division.pieces())};
-  with_pack_size<T>(width, {job.data, output}, [&](auto pack) {
-    const auto kernel = reduce_kernel<T, Reducer, decltype(pack)::value>;
-    const Division deep = division.for_pieces();
-    launch(context, kernel, division.threads(division.runs.count, pack), division, job, false);
-    launch(context, kernel, deep.threads(deep.pieces(), pack), deep, job, true);
+  const WeightLayout layout = lay_out_weights(context, plan);
+  // A pack has one weight, and `inner` divides the width.
+  with_pack_size<T>(layout.inner, {plan.data.data, plan.initial, output}, [&](auto pack) {
+    using Reducing = Job<T, kSums, decltype(pack)::value>;
+    Division division(selection.groups.runs, width, kFullPack<T>, pack);
+    const Reducing job{
+        plan.data.as<T>(),
+        plan.weights.tensor ? plan.weights.tensor->as<T>() : nullptr,
+        static_cast<const T*>(plan.initial),
+        static_cast<const T*>(plan.empty_value),
+        static_cast<T*>(output),
+        plan.data.rows(),
+        width,
+        selection.groups.members,
+        selection.source,
+        selection.padding_row,
+        layout,
+        plan.reduction,
+        plan.include_initial,
+        division.prepare_pieces<typename Reducing::Partial>(context, selection.groups.zeroed_counters)};
+    const Checker checker = context.take_checker();
+    launch_blocks(context.stream, reduce_kernel<T, kSums, decltype(pack)::value>,
+                  checker.blocks() + division.blocks(), checker, division, job);
   });
-  merge_pieces(context, division, job);
 }
 
 }  // namespace
 
-Selection select_runs(Context& context, const SegmentsPlan& segments, const Ids* indices) {
-  Survey survey(context);
-  const Runs runs = survey.check_segments(segments);
-  if (indices) survey.check_ids(*indices);
-  const Report report = survey.finish();
-  return {{runs, {}}, static_cast<int64_t>(report.begin), static_cast<int64_t>(report.end)};
-}
-
 void reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
   if (selection.groups.runs.count == 0 || plan.data.width() == 0) return;
-  with_reducer(plan.data.type, plan.reduction, [&](auto element, auto reducer) {
-    reduce_as<decltype(element), decltype(reducer)>(context, plan, selection, output);
-  });
-}
-
-void scatter(Context& context, const ScatterPlan& plan, const IndexRule* source) {
-  const Ids ids(plan.index);
-  Survey survey(context);
-  if (source) survey.check_ids(Ids(*source));
-  survey.check_ids(ids);
-  const Report::OfIds found = survey.finish().ids[source ? 1 : 0];
-  const int64_t count = plan.count.value_or(static_cast<int64_t>(found.count));
-  void* output = context.call.output(0, plan.reduce.data.with_leading({count}));
-  if (count == 0 || plan.reduce.data.width() == 0) return;
-  const Groups groups = group_dense(context, ids, count, !found.is_unsorted);
-  reduce(context, plan.reduce, {groups, 0, ids.size, source ? source->tensor->indices() : Indices()}, output);
+  const auto as = [&](auto element) {
+    using T = decltype(element);
+    const bool sums = plan.reduction == Reduction::kSum || plan.reduction == Reduction::kMean;
+    (sums ? reduce_as<T, true> : reduce_as<T, false>)(context, plan, selection, output);
+  };
+  is_float(plan.data.type) ? with_float_type(plan.data.type, as) : with_index_type(plan.data.type, as);
 }
 
 }  // namespace segops::cuda

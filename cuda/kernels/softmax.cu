@@ -1,13 +1,9 @@
 // The non-finite cases need no code: a NaN, or inf - inf, reaches the sum and so every row.
-#include "core/reducers.h"
 #include "kernels/reduce.h"
 #include "kernels/teams.h"
 
 namespace segops::cuda {
 namespace {
-
-// Short segments are measured and written in one go, while their rows are in the cache.
-enum class Stage { kShortSegments, kMeasurePieces, kWritePieces };
 
 SEGOPS_DEVICE float exponential(float x) { return expf(x); }
 SEGOPS_DEVICE double exponential(double x) { return exp(x); }
@@ -18,144 +14,195 @@ SEGOPS_DEVICE A finite_floor(A peak) {
   return peak == Max::start<A>() ? 0 : peak;
 }
 
-template <class T>
+// By column, the greatest value, and the sum of exp(value - peak).
+template <class A, class Sum, int kPack>
+struct Statistics {
+  A peaks[kPack];
+  Sum sums[kPack];
+};
+
+template <class T, int kPack>
 struct Job {
-  // The greatest value, and the sum of exp(value - peak).
-  struct Statistics {
-    Acc<T> peak;
-    double sum;
-  };
+  using A = Acc<T>;
+  using Short = Statistics<A, A, kPack>;
+  using Partial = Statistics<A, double, kPack>;
 
   const T* data;
   T* output;
   int64_t width;
-  Indices rows;
-  Statistics* statistics;
+  Indices members;
+  Partial* saved;
 
-  SEGOPS_DEVICE Statistics nothing() const { return {Max::start<Acc<T>>(), 0}; }
-  SEGOPS_DEVICE Statistics partial(int64_t piece, int64_t column) const {
-    return statistics[piece * width + column];
+  template <class Sum>
+  SEGOPS_DEVICE void clear(Statistics<A, Sum, kPack>& statistics) const {
+    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+      statistics.peaks[lane] = Max::start<A>();
+      statistics.sums[lane] = 0;
+    }
   }
-  SEGOPS_DEVICE Statistics merge(Statistics a, Statistics b) const {
-    const Acc<T> peak = greater(a.peak, b.peak);
-    const double base = finite_floor(peak);
-    return {peak, a.sum * exponential(a.peak - base) + b.sum * exponential(b.peak - base)};
+
+  template <class Sum, class Other>
+  SEGOPS_DEVICE void absorb(Statistics<A, Sum, kPack>& into, const Other& other) const {
+    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+      const A peak = greater(into.peaks[lane], other.peaks[lane]), base = finite_floor(peak);
+      into.sums[lane] = into.sums[lane] * exponential(into.peaks[lane] - base) +
+                        other.sums[lane] * exponential(other.peaks[lane] - base);
+      into.peaks[lane] = peak;
+    }
   }
-  // Every piece gets the whole segment's.
-  SEGOPS_DEVICE void finish(int64_t first, int64_t pieces, Stretch, int64_t column, int turn,
-                            Statistics total) const {
-    for (int64_t n = turn; n < pieces; n += kMergeTurns)
-      statistics[Division::nth_piece(first, n) * width + column] = total;
+
+  // Calls `f(packs, their offsets, how many of them count)` for a share's rows, several at a time.
+  template <class F>
+  SEGOPS_DEVICE void for_each_batch(Share share, int64_t column, F&& f) const {
+    if (column >= width) return;
+    SEGOPS_ROLLED for (int from = 0; from < share.count; from += kRowsAtOnce) {
+      int64_t at[kRowsAtOnce];
+      Pack<T, kPack> packs[kRowsAtOnce];
+      find_entries(members, share, from, at);
+      SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
+        at[k] = at[k] * width + column;
+        packs[k] = load_pack<kPack>(data + at[k]);
+      }
+      f(packs, at, share.count - from);
+    }
+  }
+
+  // In one pass: the sum so far is rescaled whenever the peak may have risen.
+  SEGOPS_DEVICE Short measure(Share share, int64_t column) const {
+    Short found;
+    clear(found);
+    for_each_batch(share, column, [&](auto& packs, auto&, int count) {
+      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+        A peak = found.peaks[lane];
+        SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) peak =
+            greater(peak, widen(packs[k].lanes[lane]));
+        const A base = finite_floor(peak);
+        A sum = found.sums[lane] * exponential(found.peaks[lane] - base);
+        SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
+          const A term = exponential(widen(packs[k].lanes[lane]) - base);
+          sum += k < count ? term : 0;
+        }
+        found.peaks[lane] = peak;
+        found.sums[lane] = sum;
+      }
+    });
+    return found;
+  }
+
+  template <class Totals>
+  SEGOPS_DEVICE void write(Share share, int64_t column, const Totals& totals) const {
+    A peaks[kPack], scales[kPack];
+    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+      peaks[lane] = totals.peaks[lane];
+      scales[lane] = 1 / static_cast<A>(totals.sums[lane]);
+    }
+    for_each_batch(share, column, [&](auto& packs, auto& at, int count) {
+      SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
+        if (k >= count) break;
+        SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+          packs[k].lanes[lane] =
+              narrow<T>(exponential(widen(packs[k].lanes[lane]) - peaks[lane]) * scales[lane]);
+        }
+        store_pack(output + at[k], packs[k]);
+      }
+    });
   }
 };
 
+// Short segments are measured and written in one go, while their rows are in the cache.
 template <class T, int kPack>
-SEGOPS_KERNEL softmax_kernel(Division division, Job<T> job, Stage stage) {
-  using A = Acc<T>;
-  const bool of_pieces = stage != Stage::kShortSegments;
-  division.for_each_share<kPack>(of_pieces, [&](int64_t item, Stretch stretch, int64_t column, int turn) {
-    const int step = division.depth;
-    const auto each_row = [&](int64_t first, int64_t end, auto&& f) {
-      for (int64_t p = first; p < end; p += step) {
-        const int64_t at = job.rows[p] * job.width + column;
-        f(at, load_pack<kPack>(job.data + at));
-      }
-    };
-    const int64_t first = stretch.begin + turn;
-    A peaks[kPack];
-    double sums[kPack];
+SEGOPS_KERNEL_OF(sizeof(T) == 4 ? 3 : 2)
+short_softmax_kernel(Checker checker, Division division, Job<T, kPack> job) {
+  if (run_checks(checker)) return;
+  const TeamTask task = division.team_task(blockIdx.x - checker.blocks());
+  auto totals = job.measure(task.share, task.column);
+  SEGOPS_ROLLED for (int distance = division.across(); distance < division.team(); distance *= 2) {
+    decltype(totals) other;
     SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-      const auto known = stage == Stage::kWritePieces && stretch.segment >= 0
-                             ? job.partial(item, column + lane)
-                             : job.nothing();
-      peaks[lane] = known.peak;
-      sums[lane] = known.sum;
+      other.peaks[lane] = __shfl_xor_sync(kWholeWarp, totals.peaks[lane], distance);
+      other.sums[lane] = __shfl_xor_sync(kWholeWarp, totals.sums[lane], distance);
     }
+    job.absorb(totals, other);
+  }
+  job.write(task.share, task.column, totals);
+}
 
-    if (stage != Stage::kWritePieces) {
-      each_row(first, stretch.end, [&](int64_t, Pack<T, kPack> pack) {
-        SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) peaks[lane] =
-            greater(peaks[lane], widen(pack.lanes[lane]));
-      });
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-        peaks[lane] = division.over_turns(peaks[lane], [](A a, A b) { return greater(a, b); });
-      }
-      for (int64_t block = first; block < stretch.end; block += kBlockRows * step) {
-        A terms[kPack] = {};
-        each_row(block, lesser(block + kBlockRows * step, stretch.end), [&](int64_t, Pack<T, kPack> pack) {
-          SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-            terms[lane] += exponential(widen(pack.lanes[lane]) - finite_floor(peaks[lane]));
-          }
-        });
-        SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) sums[lane] += terms[lane];
-      }
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-        sums[lane] = division.over_turns(sums[lane], [](double a, double b) { return a + b; });
+// So are long ones within a window. Those that cross windows are measured in the first of two launches, which
+// leaves their totals in their first piece's slot, and are written in the second.
+template <class T, int kPack>
+SEGOPS_KERNEL_OF(sizeof(T) == 4 ? 2 : 1)
+long_softmax_kernel(Division division, Job<T, kPack> job, bool is_second) {
+  __shared__ typename Job<T, kPack>::Partial partials[kBlock];
+  const WindowTask task = division.window_task(blockIdx.x);
+  const int64_t column = division.column_in(task.chunk);
+  division.for_each_piece(task, [&](int64_t segment, Stretch piece) {
+    const bool is_whole = division.is_whole(segment, piece);
+    const int first_slot = division.slot(division.first_window(segment), task.chunk, true);
+    if (is_second) {
+      if (is_whole) return;
+    } else {
+      __syncthreads();  // The last piece's totals have been read.
+      job.clear(partials[threadIdx.x]);
+      division.for_each_share(
+          piece, [&](Share share) { job.absorb(partials[threadIdx.x], job.measure(share, column)); });
+      division.over_block(job, partials);
+      if (!is_whole) {
+        if (division.join_pieces(job, task, segment, partials, job.saved) &&
+            static_cast<int>(threadIdx.x) < division.across()) {
+          job.saved[first_slot] = partials[threadIdx.x];
+        }
+        return;
       }
     }
-
-    if (stage == Stage::kMeasurePieces) {
-      if (stretch.segment < 0 || turn != 0) return;
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-        job.statistics[item * job.width + column + lane] = {peaks[lane], sums[lane]};
-      }
-      return;
-    }
-    A scales[kPack];
-    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) scales[lane] = 1 / static_cast<A>(sums[lane]);
-    each_row(first, stretch.end, [&](int64_t at, Pack<T, kPack> pack) {
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-        pack.lanes[lane] = narrow<T>(exponential(widen(pack.lanes[lane]) - peaks[lane]) * scales[lane]);
-      }
-      store_pack(job.output + at, pack);
-    });
+    const auto& totals = is_second ? job.saved[first_slot] : partials[division.lane()];
+    division.for_each_share(piece, [&](Share share) { job.write(share, column, totals); });
   });
 }
 
 struct NextStart {
   Runs runs;
-  int64_t begin;
+  int64_t* offsets;
 
-  SEGOPS_DEVICE Move<int64_t> operator()(int64_t i) const {
-    return {runs.offsets[count_below(runs.offsets, runs.count, begin + i)], i};
+  SEGOPS_DEVICE void operator()(int64_t row) const {
+    offsets[row] = runs[count_below(runs, runs.count, row)];
   }
 };
 
 // An empty segment costs a thread per column, and has no output to show for it. So where segments outnumber
 // rows, this gives a run per row instead: the segment that starts there, or an empty one.
-Runs at_most_one_run_per_row(Context& context, const Selection& selection) {
-  const Runs runs = selection.groups.runs;
-  const int64_t rows = selection.end - selection.begin;
-  if (runs.count <= rows) return runs;
-  int64_t* offsets = context.scratch<int64_t>(rows + 1);
-  move_each(context, offsets, rows + 1, NextStart{runs, selection.begin});
-  return {offsets, rows};
+Runs at_most_one_run_per_row(Context& context, Runs runs) {
+  if (runs.count <= runs.rows) return runs;
+  int64_t* offsets = context.scratch<int64_t>(runs.rows + 1);
+  for_each(context, runs.rows + 1, NextStart{runs, offsets});
+  return {offsets, runs.rows + 1, runs.rows, runs.rows};
 }
 
 template <class T>
-void softmax_as(Context& context, const Tensor& data, const Selection& selection, T* output) {
-  const int64_t width = data.width();
-  const Runs runs = at_most_one_run_per_row(context, selection);
-  const Division division(runs, selection.begin, selection.end, width, kFullPack<T>);
-  const Division deep = division.for_pieces();
-  const Job<T> job{data.as<T>(), output, width, selection.groups.members,
-                   context.scratch<typename Job<T>::Statistics>(division.pieces() * width)};
-  with_pack_size<T>(width, {job.data, output}, [&](auto pack) {
-    const auto kernel = softmax_kernel<T, decltype(pack)::value>;
-    launch(context, kernel, division.threads(division.runs.count, pack), division, job,
-           Stage::kShortSegments);
-    launch(context, kernel, deep.threads(deep.pieces(), pack), deep, job, Stage::kMeasurePieces);
-    merge_pieces(context, division, job);
-    launch(context, kernel, deep.threads(deep.pieces(), pack), deep, job, Stage::kWritePieces);
+void softmax_as(Context& context, const Tensor& data, const Groups& groups, T* output) {
+  const Runs runs = at_most_one_run_per_row(context, groups.runs);
+  with_pack_size<T>(data.width(), {data.data, output}, [&](auto pack) {
+    constexpr int kPack = decltype(pack)::value;
+    Division division(runs, data.width(), kFullPack<T>, kPack);
+    const Job<T, kPack> job{
+        data.as<T>(), output, data.width(), groups.members,
+        division.prepare_pieces<typename Job<T, kPack>::Partial>(context, groups.zeroed_counters)};
+    const Checker checker = context.take_checker();
+    launch_blocks(context.stream, short_softmax_kernel<T, kPack>, checker.blocks() + division.team_blocks,
+                  checker, division, job);
+    launch_blocks(context.stream, long_softmax_kernel<T, kPack>, division.window_blocks, division, job,
+                  false);
+    if (job.saved)
+      launch_blocks(context.stream, long_softmax_kernel<T, kPack>, division.window_blocks, division, job,
+                    true);
   });
 }
 
 }  // namespace
 
-void softmax(Context& context, const Tensor& data, const Selection& selection, void* output) {
-  if (data.width() == 0 || selection.begin == selection.end) return;
+void softmax(Context& context, const Tensor& data, const Groups& groups, void* output) {
+  if (data.elements() == 0 || groups.runs.count == 0) return;
   with_float_type(data.type, [&](auto element) {
-    softmax_as(context, data, selection, static_cast<decltype(element)*>(output));
+    softmax_as(context, data, groups, static_cast<decltype(element)*>(output));
   });
 }
 

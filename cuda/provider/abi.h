@@ -43,11 +43,25 @@ struct Ep {
   uint32_t ort_version_supported;
   const char* (*GetName)(const Ep*);
   Status* (*GetCapability)(Ep*, const Graph*, EpGraphSupportInfo*);
-  void* unused_a[6];
+  void* unused_a[5];
+  Status* (*OnRunStart)(Ep*, const RunOptions*);
   Status* (*OnRunEnd)(Ep*, const RunOptions*, bool sync_stream);
   void* unused_b[3];
   Status* (*GetKernelRegistry)(Ep*, const KernelRegistry**);
   void* unused_c[1];
+};
+
+// What OrtEp has gained since the headers that tests/test_abi.py reads. Tests of the provider's waits and
+// graphs pin these positions. onnxruntime reads an entry only if `ort_version_supported` is high enough.
+struct Ep26 : Ep {
+  static constexpr uint32_t kVersion = 26;
+
+  Status* (*Sync)(Ep*);
+  void* unused_d[1];
+  bool (*IsGraphCaptureEnabled)(const Ep*);
+  bool (*IsGraphCaptured)(const Ep*, int graph);
+  Status* (*ReplayGraph)(Ep*, int graph);
+  void* unused_e[2];
 };
 
 struct EpFactory {
@@ -77,7 +91,9 @@ struct EpFactory {
   X(60, GetTensorElementType, Status*, const TensorTypeAndShapeInfo*, ElementType*)                          \
   X(71, MemoryInfoGetName, Status*, const MemoryInfo*, const char**)                                         \
   X(72, MemoryInfoGetId, Status*, const MemoryInfo*, int*)                                                   \
+  X(98, ReleaseTypeInfo, void, TypeInfo*)                                                                    \
   X(193, KernelContext_GetGPUComputeStream, Status*, const KernelContext*, void**)                           \
+  X(234, KernelInfo_GetInputTypeInfo, Status*, const KernelInfo*, size_t, TypeInfo**)                        \
   X(278, KernelInfoGetAllocator, Status*, const KernelInfo*, MemoryType, Allocator**)                        \
   X(290, GetValueInfoTypeInfo, Status*, const ValueInfo*, const TypeInfo**)                                  \
   X(295, CreateKeyValuePairs, void, KeyValuePairs**)                                                         \
@@ -89,7 +105,8 @@ struct EpFactory {
   X(345, Graph_GetNodes, Status*, const Graph*, const GraphNode**, size_t)                                   \
   X(351, Node_GetDomain, Status*, const GraphNode*, const char**)                                            \
   X(353, Node_GetNumInputs, Status*, const GraphNode*, size_t*)                                              \
-  X(354, Node_GetInputs, Status*, const GraphNode*, const ValueInfo**, size_t)
+  X(354, Node_GetInputs, Status*, const GraphNode*, const ValueInfo**, size_t)                               \
+  X(373, GetRunConfigEntry, const char*, const RunOptions*, const char*)
 
 // Of OrtEpApi.
 #define SEGOPS_PROVIDER_API_FUNCTIONS(X)                                                                    \

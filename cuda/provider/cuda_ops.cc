@@ -3,18 +3,43 @@
 #include <stdexcept>
 
 #include "kernels/context.h"
+#include "kernels/driver.h"
 #include "ort/custom_ops.h"
 #include "ort/domain.h"
 #include "provider/gpu_call.h"
 #include "provider/provider_api.h"
+#include "provider/run.h"
 
 namespace segops::ort {
 namespace {
 
+constexpr char kUncheckedEntry[] = "segops.cuda_unchecked";
+
+// When the model runs, it would be too late: onnxruntime copies the strings first.
+void refuse_strings(const Signature& signature, const KernelInfo* info) {
+  size_t count = 0;
+  check(api.KernelInfo_GetInputCount(info, &count));
+  for (size_t i = 0; i < lesser(count, signature.input_count); ++i) {
+    TypeInfo* type = nullptr;
+    if (!succeeded(provider_api().KernelInfo_GetInputTypeInfo(info, i, &type))) continue;  // It is omitted.
+    const Owned<TypeInfo> owner(type, provider_api().ReleaseTypeInfo);
+    if (is_string_tensor(type)) fail({signature.inputs[i].name, " has type string, expected numbers"});
+  }
+}
+
+// After a node's error, onnxruntime-gpu would keep what was captured so far, and replay it from then on, with
+// stale outputs and no error. Waiting for a stream that is being captured spoils the capture.
+void spoil_capture(cudaStream_t stream) {
+  cudaStreamSynchronize(stream);
+  cudaGetLastError();
+}
+
 class CudaDevice {
  public:
   // The allocator of the node's outputs tells the device.
-  explicit CudaDevice(const KernelInfo* info) {
+  CudaDevice(const Signature& signature, const KernelInfo* info)
+      : is_unchecked_(is_on(config_entry(info, kUncheckedEntry))) {
+    refuse_strings(signature, info);
     Allocator* allocator = nullptr;
     check(provider_api().KernelInfoGetAllocator(info, MemoryType::kDefault, &allocator));
     const Owned<Allocator> owner(allocator, api.ReleaseAllocator);
@@ -23,48 +48,61 @@ class CudaDevice {
     check(provider_api().MemoryInfoGetId(allocator->Info(allocator), &number));
     check(provider_api().MemoryInfoGetName(allocator->Info(allocator), &name));
     device_ = &cuda::Device::get(number);
-    has_our_allocator_ = std::strcmp(name, kMemoryName) == 0;
+    route_ = std::strcmp(name, kMemoryName) == 0 ? Route::kOurProvider : Route::kCudaProvider;
   }
 
   template <class Op>
   void run(const Op& op, const Node& node, KernelContext* kernel_context) const {
-    const cuda::DeviceScope scope(device_->number);
-    GpuCall call(node, kernel_context, *device_, stream_of(kernel_context));
-    cuda::run(op, call.context);
+    enqueue(node, kernel_context, [&](cuda::Context& context) { cuda::run(op, context); });
   }
 
  private:
-  // onnxruntime-gpu's stream, or under our own provider, the default stream.
+  void enqueue(const Node& node, KernelContext* kernel_context,
+               const std::function<void(cuda::Context&)>& work) const {
+    const cuda::DeviceScope scope(device_->number);
+    const cudaStream_t stream = stream_of(kernel_context);
+    const bool is_capturing = cuda::is_capturing(stream);
+    Run* run = Run::current(route_);
+    cuda::PendingChecks* deferred = !run ? nullptr : is_capturing ? run->captured_checks : &run->checks;
+    if (run) run->has_nodes = true;
+    try {
+      GpuCall call(node, kernel_context, *device_, stream,
+                   {node.label(), deferred, is_capturing, is_unchecked_});
+      work(call.context);
+      call.context.finish();
+    } catch (...) {
+      if (is_capturing) spoil_capture(stream);
+      if (!run) throw;
+      run->has_failed = true;
+      if (is_capturing) run->capture_failure = current_failure(node.label());
+      if (!is_capturing) run->checks.settle();  // An earlier fault is the likelier cause.
+      throw;
+    }
+  }
+
   cudaStream_t stream_of(const KernelContext* context) const {
-    void* opaque = nullptr;
-    check(provider_api().KernelContext_GetGPUComputeStream(context, &opaque));
-    const auto stream = static_cast<cudaStream_t>(opaque);
-    if (!stream) return stream;
+    void* stream = nullptr;
+    check(provider_api().KernelContext_GetGPUComputeStream(context, &stream));
+    if (route_ == Route::kCudaProvider) return static_cast<cudaStream_t>(stream);
     // Our provider allocates, frees and copies on the default stream, and this one does not wait for it.
-    if (has_our_allocator_) {
+    if (stream) {
       throw std::runtime_error(std::string("cannot use the memory of ") + kProviderName +
                                " on another provider's stream: use CUDAExecutionProvider alone");
     }
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    cuda::check(cudaStreamIsCapturing(stream, &capture));
-    if (capture != cudaStreamCaptureStatusNone) {
-      throw std::runtime_error(
-          "cannot be captured in a CUDA graph: it reads its checks and sizes back to the host");
-    }
-    return stream;
+    return Run::provider_stream();
   }
 
   const cuda::Device* device_;
-  bool has_our_allocator_;
+  Route route_;
+  bool is_unchecked_;
 };
 
 }  // namespace
 
-void add_cuda_ops(CustomOpDomain* domain) {
+void add_cuda_ops(CustomOpDomain* domain, bool allow_cuda_provider) {
   add_custom_ops<CudaDevice>(domain, kProviderName);
-#ifndef SEGOPS_EMULATED  // The emulator could not read a real GPU's memory.
-  add_custom_ops<CudaDevice>(domain, "CUDAExecutionProvider");
-#endif
+  if (allow_cuda_provider && cuda::can_join_cuda_provider())
+    add_custom_ops<CudaDevice>(domain, "CUDAExecutionProvider");
 }
 
 }  // namespace segops::ort

@@ -14,9 +14,9 @@ bool is_aligned(const void* data, DType type) {
 }  // namespace
 
 GpuCall::GpuCall(const Node& node, KernelContext* kernel_context, const cuda::Device& device,
-                 cudaStream_t stream)
+                 cudaStream_t stream, cuda::Reporting reporting)
     : NodeCall(node, kernel_context, {device.memory, "this GPU's memory"}),
-      context(*this, device, stream),
+      context(*this, device, stream, reporting),
       signature_(node.signature()) {
   for (size_t i = 0; i < signature_.input_count; ++i) {
     if (!tensors_[i] || tensors_[i].bytes() == 0) continue;
@@ -33,6 +33,7 @@ void GpuCall::place_input(size_t position, const InputSpec& spec, int gpu) {
     fail({spec.name, " is on GPU ", gpu, ", expected GPU ", context.device.number});
   }
   if (spec.on_host ? gpu < 0 : gpu >= 0 && is_aligned(tensor.data, tensor.type)) return;
+  if (spec.on_host || gpu < 0) context.prepare_to_wait("reads one value both on the host and on the GPU");
   void* placed = nullptr;
   if (spec.on_host) {
     downloaded_[position].resize(tensor.elements());

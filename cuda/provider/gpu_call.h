@@ -11,7 +11,8 @@ namespace segops::ort {
 class GpuCall final : public NodeCall {
  public:
   // The device is current.
-  GpuCall(const Node& node, KernelContext* kernel_context, const cuda::Device& device, cudaStream_t stream);
+  GpuCall(const Node& node, KernelContext* kernel_context, const cuda::Device& device, cudaStream_t stream,
+          cuda::Reporting reporting);
 
   cuda::Context context;
 

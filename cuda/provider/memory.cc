@@ -4,7 +4,9 @@
 #include <mutex>
 #include <new>
 
-#include "kernels/context.h"
+#include "core/error.h"
+#include "kernels/device.h"
+#include "provider/run.h"
 
 namespace segops::ort {
 namespace {
@@ -16,19 +18,23 @@ struct GpuAllocator : Allocator {
 
 // Null is how an allocator reports failure.
 void* allocate(Allocator* self, size_t bytes) noexcept {
+  if (bytes == 0) return nullptr;
   try {
     const int device = static_cast<GpuAllocator*>(self)->device;
     const cuda::DeviceScope scope(device);
-    return bytes ? cuda::Device::get(device).allocate(bytes, nullptr) : nullptr;
+    return cuda::Device::get(device).allocate(bytes, Run::provider_stream());
   } catch (const std::exception&) {
     return nullptr;
   }
 }
 
 void release(Allocator* self, void* block) noexcept {
+  if (!block) return;
   try {
-    const cuda::DeviceScope scope(static_cast<GpuAllocator*>(self)->device);
-    if (block) cuda::check(cudaFreeAsync(block, nullptr));
+    const int device = static_cast<GpuAllocator*>(self)->device;
+    const cuda::DeviceScope scope(device);
+    cuda::check(cudaFreeAsync(block, Run::provider_stream()));
+    if (!Run::current(Route::kOurProvider)) cuda::Device::get(device).keep_spare_memory();
   } catch (const std::exception&) {
     // At exit, the CUDA runtime may be gone already, and its memory with it.
   }
@@ -43,11 +49,6 @@ GpuAllocator make_allocator(int device) {
   return {{kApiVersion, allocate, release, get_info, allocate, {}}, device, info};
 }
 
-void wait_for(int device) {
-  const cuda::DeviceScope scope(device);
-  cuda::check(cudaStreamSynchronize(nullptr));
-}
-
 void copy_tensor(const Value* from, Value* to) {
   size_t bytes = 0;
   check(api.GetTensorSizeInBytes(from, &bytes));
@@ -58,20 +59,23 @@ void copy_tensor(const Value* from, Value* to) {
   check(api.GetTensorMutableData(to, &target));
   if (!target) throw std::bad_alloc();  // onnxruntime does not look at what `allocate` returns.
   if (target == source) return;
-  const int from_gpu = gpu_of(from), to_gpu = gpu_of(to);
-  const cuda::DeviceScope scope(to_gpu < 0 ? from_gpu : to_gpu);
-  if (from_gpu >= 0 && to_gpu >= 0 && from_gpu != to_gpu) {
-    // Each GPU has its own default stream, and a pool's memory is mapped on its own GPU only.
-    wait_for(from_gpu);
-    cuda::check(cudaMemcpyPeerAsync(target, to_gpu, source, from_gpu, bytes, nullptr));
-  } else {
-    const cudaMemcpyKind kind = from_gpu < 0 ? cudaMemcpyHostToDevice
-                                : to_gpu < 0 ? cudaMemcpyDeviceToHost
-                                             : cudaMemcpyDeviceToDevice;
-    cuda::check(cudaMemcpyAsync(target, source, bytes, kind, nullptr));
+  Run* run = Run::current(Route::kOurProvider);
+  try {
+    if (Run::provider_stream()) {
+      fail(
+          {"cannot capture a copy in a CUDA graph, expected every input and output to be bound where it is "
+           "used"});
+    }
+    const int from_gpu = gpu_of(from), to_gpu = gpu_of(to);
+    enqueue_copy(target, to_gpu, source, from_gpu, bytes);
+    // A run keeps its sources until it ends, and waits then. Outside one, the caller may reuse the source, or
+    // read the target on another stream, as soon as this returns.
+    if (!run || to_gpu < 0) wait_for_default_stream(to_gpu < 0 ? from_gpu : to_gpu);
+    if (run && to_gpu < 0) run->checks.settle();  // No node on the CPU sees what bad input has led to.
+  } catch (...) {
+    if (run) run->has_failed = true;
+    throw;
   }
-  // The caller may reuse the source, or read the target on another stream, as soon as this returns.
-  cuda::check(cudaStreamSynchronize(nullptr));
 }
 
 bool can_copy(const DataTransferImpl*, const MemoryDevice* from, const MemoryDevice* to) {
@@ -122,6 +126,28 @@ void add_copy_kernel(KernelRegistry* registry, bool from_host) {
 }
 
 }  // namespace
+
+void wait_for_default_stream(int device) {
+  const cuda::DeviceScope scope(device);
+  cuda::Device::get(device).keep_spare_memory();  // It is at a wait that a pool gives memory back.
+  cuda::check(cudaStreamSynchronize(nullptr));
+}
+
+void enqueue_copy(void* to, int to_gpu, const void* from, int from_gpu, size_t bytes) {
+  const cuda::DeviceScope scope(to_gpu < 0 ? from_gpu : to_gpu);
+  if (from_gpu >= 0 && to_gpu >= 0 && from_gpu != to_gpu) {
+    // Each GPU has its own default stream, and a pool's memory is mapped on its own GPU only.
+    wait_for_default_stream(from_gpu);
+    cuda::check(cudaMemcpyPeerAsync(to, to_gpu, from, from_gpu, bytes, nullptr));
+    return wait_for_default_stream(to_gpu);
+  }
+  const cudaMemcpyKind kind = from_gpu < 0 ? cudaMemcpyHostToDevice
+                              : to_gpu < 0 ? cudaMemcpyDeviceToHost
+                                           : cudaMemcpyDeviceToDevice;
+  if (to_gpu < 0)
+    cuda::Device::get(from_gpu).keep_spare_memory();  // To pageable memory, the copy itself waits.
+  cuda::check(cudaMemcpyAsync(to, from, bytes, kind, nullptr));
+}
 
 Allocator* gpu_allocator(int device) {
   static auto& allocators = *new std::map<int, GpuAllocator>;

@@ -5,20 +5,28 @@
 #include <vector>
 
 #include "core/op_table.h"
-#include "kernels/context.h"
+#include "kernels/device.h"
 #include "ort/domain.h"
+#include "ort/node.h"
+#include "provider/graphs.h"
 #include "provider/memory.h"
 
 namespace segops::ort {
 namespace {
 
 constexpr char kDeviceKey[] = "device_id";
+// onnxruntime files a provider's options among the session's entries, under its name in lower case.
+constexpr char kGraphEntry[] = "ep.segopscudaexecutionprovider.enable_cuda_graph";
 
-struct Provider : Ep {
+struct Provider : Ep26 {
   int device;
+  std::unique_ptr<Graphs> graphs;  // Null unless they are enabled.
 };
 
-// onnxruntime would construct the strings in device memory. On the CPU, the node refuses them.
+Provider& self(Ep* provider) { return *static_cast<Provider*>(provider); }
+const Provider& self(const Ep* provider) { return *static_cast<const Provider*>(provider); }
+
+// Such a node stays on the CPU, where it refuses them.
 bool takes_strings(const GraphNode* node) {
   const ProviderFunctions& provider = provider_api();
   size_t count = 0;
@@ -27,12 +35,8 @@ bool takes_strings(const GraphNode* node) {
   if (count) check(provider.Node_GetInputs(node, inputs.data(), count));
   for (const ValueInfo* input : inputs) {
     const TypeInfo* type = nullptr;
-    const TensorTypeAndShapeInfo* tensor = nullptr;
-    ElementType element = ElementType::kUndefined;
     if (input) check(provider.GetValueInfoTypeInfo(input, &type));
-    if (type) check(provider.CastTypeInfoToTensorInfo(type, &tensor));
-    if (tensor) check(provider.GetTensorElementType(tensor, &element));
-    if (element == ElementType::kString) return true;
+    if (is_string_tensor(type)) return true;
   }
   return false;
 }
@@ -52,25 +56,61 @@ Status* claim_nodes(Ep*, const Graph* graph, EpGraphSupportInfo* support) {
   });
 }
 
-// Outputs that stay on the device are complete when the run returns.
-Status* end_run(Ep* self, const RunOptions*, bool should_wait) {
+int graph_number(const RunOptions* options) {
+  const char* text = provider_api().GetRunConfigEntry(options, "gpu_graph_id");
+  return text && *text ? std::stoi(text) : 0;
+}
+
+Status* start_run(Ep* provider, const RunOptions* options) {
   return guarded(kProviderName, [&] {
-    const cuda::DeviceScope scope(static_cast<Provider*>(self)->device);
-    if (should_wait) cuda::check(cudaStreamSynchronize(nullptr));
+    auto run = std::make_unique<Run>(Route::kOurProvider);
+    if (const auto& graphs = self(provider).graphs) graphs->start(graph_number(options), *run);
+    Run::begin(std::move(run));
+  });
+}
+
+// Outputs that stay on the device are complete when the run returns. Checks are waited for in any case.
+Status* end_run(Ep* provider, const RunOptions* options, bool should_wait) {
+  return guarded(kProviderName, [&] {
+    const std::unique_ptr<Run> run = Run::end();
+    const auto& graphs = self(provider).graphs;
+    if (run && run->capture) return graphs->finish_capture(graph_number(options), *run);
+    if (should_wait) wait_for_default_stream(self(provider).device);
+    if (!run) return;
+    run->checks.settle();
+    if (graphs && !run->has_failed) graphs->note_warm(graph_number(options));
+  });
+}
+
+Status* wait_for_device(Ep* provider) {
+  return guarded(kProviderName, [&] {
+    const cuda::DeviceScope scope(self(provider).device);
+    cuda::check(cudaDeviceSynchronize());
   });
 }
 
 Status* create_provider(EpFactory*, const HardwareDevice* const*, const KeyValuePairs* const* metadata,
-                        size_t count, const SessionOptions*, const Logger*, Ep** result) {
+                        size_t count, const SessionOptions* options, const Logger*, Ep** result) {
   return guarded(kProviderName, [&] {
     if (count != 1) throw std::runtime_error("runs on one device per session");
     auto provider = std::make_unique<Provider>();
     provider->device = std::stoi(api.GetKeyValue(metadata[0], kDeviceKey));
     cuda::Device::get(provider->device);  // So that a device that cannot be used fails at load.
-    provider->ort_version_supported = kApiVersion;
+    if (is_on(config_entry(options, kGraphEntry)))
+      provider->graphs = std::make_unique<Graphs>(provider->device);
+    provider->ort_version_supported = Ep26::kVersion;
     provider->GetName = [](const Ep*) -> const char* { return kProviderName; };
     provider->GetCapability = claim_nodes;
+    provider->OnRunStart = start_run;
     provider->OnRunEnd = end_run;
+    provider->Sync = wait_for_device;
+    provider->IsGraphCaptureEnabled = [](const Ep* provider) { return self(provider).graphs != nullptr; };
+    provider->IsGraphCaptured = [](const Ep* provider, int graph) {
+      return self(provider).graphs && self(provider).graphs->has(graph);
+    };
+    provider->ReplayGraph = [](Ep* provider, int graph) {
+      return guarded(kProviderName, [&] { self(provider).graphs->replay(graph); });
+    };
     provider->GetKernelRegistry = [](Ep*, const KernelRegistry** registry) {
       return guarded(kProviderName, [&] { *registry = copy_kernels(); });
     };
@@ -145,14 +185,5 @@ SEGOPS_EXPORT Status* CreateEpFactories(const char*, const ApiBase* base, const 
 }
 
 SEGOPS_EXPORT Status* ReleaseEpFactory(EpFactory*) noexcept { return nullptr; }
-
-// The number of GPUs, or minus CUDA's error code. Apart from SegopsDescribe because it starts the driver,
-// which a forked process then cannot use.
-SEGOPS_EXPORT int SegopsCountGpus() noexcept {
-  int count = 0;
-  const cudaError_t result = cudaGetDeviceCount(&count);
-  cudaGetLastError();
-  return result == cudaSuccess ? count : -static_cast<int>(result);
-}
 
 }  // namespace segops::ort

@@ -32,6 +32,15 @@ inline const ProviderFunctions& provider_api() {
   return functions;
 }
 
+// onnxruntime would construct strings in device memory, and crash.
+inline bool is_string_tensor(const TypeInfo* type) {
+  const TensorTypeAndShapeInfo* tensor = nullptr;
+  ElementType element = ElementType::kUndefined;
+  if (type) check(provider_api().CastTypeInfoToTensorInfo(type, &tensor));
+  if (tensor) check(provider_api().GetTensorElementType(tensor, &element));
+  return element == ElementType::kString;
+}
+
 // Pinned memory is the host's, though onnxruntime lists it under a GPU.
 inline bool is_host(const MemoryDevice* memory) {
   return provider_api().MemoryDevice_GetDeviceType(memory) == DeviceType::kCpu ||

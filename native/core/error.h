@@ -15,6 +15,11 @@ struct InvalidInput : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Its text starts with its node's label. A GPU may report one node's bad input while another is running.
+struct LabelledInvalidInput : InvalidInput {
+  using InvalidInput::InvalidInput;
+};
+
 // One piece of a message.
 struct Text {
   std::string value;

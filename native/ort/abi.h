@@ -97,6 +97,7 @@ struct CustomOp {
   X(231, KernelInfo_GetOutputCount, Status*, const KernelInfo*, size_t*)                                    \
   X(233, KernelInfo_GetOutputName, Status*, const KernelInfo*, size_t, char*, size_t*)                      \
   X(237, HasSessionConfigEntry, Status*, const SessionOptions*, const char*, int*)                          \
+  X(238, GetSessionConfigEntry, Status*, const SessionOptions*, const char*, char*, size_t*)                \
   X(244, KernelInfo_GetNodeName, Status*, const KernelInfo*, char*, size_t*)                                \
   X(249, KernelInfoGetConstantInput_tensor, Status*, const KernelInfo*, size_t, int*, const Value**)        \
   X(253, KernelContext_GetAllocator, Status*, const KernelContext*, const MemoryInfo*, Allocator**)         \

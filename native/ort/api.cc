@@ -74,20 +74,28 @@ void throw_status(Status* status) {
   throw std::runtime_error(api.GetErrorMessage(status));
 }
 
-Status* current_exception_status(std::string_view label) noexcept {
-  const auto status = [&](ErrorCode code, const char* what) {
-    return api.CreateStatus(code, valid_utf8(shortened(std::string(label) + ": " + what)).c_str());
+Failure current_failure(std::string_view label) {
+  const auto labelled = [&](FailureKind kind, const char* what) {
+    return Failure{kind, valid_utf8(shortened(std::string(label) + ": " + what))};
   };
   try {
-    try {
-      throw;
-    } catch (const InvalidInput& error) {
-      return status(ErrorCode::kInvalidArgument, error.what());
-    } catch (const std::bad_alloc&) {
-      return status(ErrorCode::kFail, "out of memory");
-    } catch (const std::exception& error) {
-      return status(ErrorCode::kFail, error.what());
-    }
+    throw;
+  } catch (const LabelledInvalidInput& error) {
+    return {FailureKind::kInvalidInput, valid_utf8(shortened(error.what()))};
+  } catch (const InvalidInput& error) {
+    return labelled(FailureKind::kInvalidInput, error.what());
+  } catch (const std::bad_alloc&) {
+    return labelled(FailureKind::kOutOfMemory, "out of memory");
+  } catch (const std::exception& error) {
+    return labelled(FailureKind::kOther, error.what());
+  }
+}
+
+Status* current_exception_status(std::string_view label) noexcept {
+  try {
+    const auto [kind, message] = current_failure(label);
+    return api.CreateStatus(
+        kind == FailureKind::kInvalidInput ? ErrorCode::kInvalidArgument : ErrorCode::kFail, message.c_str());
   } catch (...) {
     return api.CreateStatus(ErrorCode::kFail, "onnx-segops: out of memory");
   }

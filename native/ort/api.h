@@ -43,6 +43,16 @@ inline bool succeeded(Status* status) {
   return !status;
 }
 
+enum class FailureKind : int { kInvalidInput = 1, kOutOfMemory = 2, kOther = 3 };
+
+struct Failure {
+  FailureKind kind;
+  std::string message;
+};
+
+// The exception being handled. The message starts with `label`, unless it has its own.
+Failure current_failure(std::string_view label);
+
 // The exception being handled, as a status whose message starts with `label`.
 Status* current_exception_status(std::string_view label) noexcept;
 

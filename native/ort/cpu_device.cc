@@ -63,7 +63,7 @@ void* CpuContext::allocate(size_t bytes) {
   return blocks_.emplace_back(block);
 }
 
-CpuDevice::CpuDevice(const KernelInfo* info)
+CpuDevice::CpuDevice(const Signature&, const KernelInfo* info)
     : instruction_set_(cpu::choose_instruction_set(wanted_instruction_set(info))) {
   ask_for_huge_pages(info);
 }

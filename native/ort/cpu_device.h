@@ -24,7 +24,7 @@ class CpuContext final : public cpu::Context {
 
 class CpuDevice {
  public:
-  explicit CpuDevice(const KernelInfo* info);
+  CpuDevice(const Signature& signature, const KernelInfo* info);
 
   template <class Op>
   void run(const Op& op, const Node& node, KernelContext* kernel_context) const {

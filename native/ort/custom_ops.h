@@ -15,11 +15,12 @@ using NodeFactory = std::unique_ptr<Node> (*)(const KernelInfo*);
 void add_custom_op(CustomOpDomain* domain, const Signature& signature, const char* provider,
                    NodeFactory factory);
 
-// A node with its attributes. `Device` is made from the KernelInfo, and has `run(op, node, context)`.
+// A node with its attributes. `Device` is made from the signature and the KernelInfo, and has `run(op, node,
+// context)`.
 template <class Op, class Device>
 class OpNode final : public Node {
  public:
-  explicit OpNode(const KernelInfo* info) : Node(Op::kSignature, info), device_(info) {
+  explicit OpNode(const KernelInfo* info) : Node(Op::kSignature, info), device_(Op::kSignature, info) {
     AttributeReader reader(info);
     op_.read(reader);
   }

@@ -9,9 +9,10 @@
 namespace segops::ort {
 
 // A session can hold only one library per domain, so all devices share this one. It is never released.
-CustomOpDomain* domain();
+// Without kernels for CUDAExecutionProvider, a session on that provider runs our nodes on the CPU.
+CustomOpDomain* domain(bool allow_cuda_provider = true);
 
 // Defined only in builds with CUDA.
-void add_cuda_ops(CustomOpDomain* domain);
+void add_cuda_ops(CustomOpDomain* domain, bool allow_cuda_provider);
 
 }  // namespace segops::ort

@@ -8,13 +8,22 @@ namespace segops::ort {
 namespace {
 
 constexpr char kRegisteredEntry[] = "segops.registered";
+constexpr char kAvoidCudaEntry[] = "segops.avoid_cuda_provider";
+
+CustomOpDomain* make_domain([[maybe_unused]] bool allow_cuda_provider) {
+  CustomOpDomain* created = nullptr;
+  check(api.CreateCustomOpDomain(kDomain, &created));
+  add_custom_ops<CpuDevice>(created, "CPUExecutionProvider");
+#ifdef SEGOPS_HAS_CUDA
+  add_cuda_ops(created, allow_cuda_provider);
+#endif
+  return created;
+}
 
 // onnxruntime cannot load a model with a domain that was added twice, so the options are marked.
 void register_once(SessionOptions* options) {
-  int is_registered = 0;
-  check(api.HasSessionConfigEntry(options, kRegisteredEntry, &is_registered));
-  if (is_registered) return;
-  check(api.AddCustomOpDomain(options, domain()));
+  if (config_entry(options, kRegisteredEntry)) return;
+  check(api.AddCustomOpDomain(options, domain(!is_on(config_entry(options, kAvoidCudaEntry)))));
   check(api.AddSessionConfigEntry(options, kRegisteredEntry, "1"));
 }
 
@@ -29,17 +38,13 @@ std::string description() {
 
 }  // namespace
 
-CustomOpDomain* domain() {
-  static CustomOpDomain* const shared = [] {
-    CustomOpDomain* created = nullptr;
-    check(api.CreateCustomOpDomain(kDomain, &created));
-    add_custom_ops<CpuDevice>(created, "CPUExecutionProvider");
-#ifdef SEGOPS_HAS_CUDA
-    add_cuda_ops(created);
-#endif
-    return created;
-  }();
-  return shared;
+CustomOpDomain* domain(bool allow_cuda_provider) {
+  if (allow_cuda_provider) {
+    static CustomOpDomain* const whole = make_domain(true);
+    return whole;
+  }
+  static CustomOpDomain* const restricted = make_domain(false);
+  return restricted;
 }
 
 SEGOPS_EXPORT Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) noexcept {

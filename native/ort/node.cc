@@ -53,6 +53,14 @@ std::optional<std::string> config_entry(const KernelInfo* info, const char* key)
   return value ? std::optional<std::string>(value) : std::nullopt;
 }
 
+std::optional<std::string> config_entry(const SessionOptions* options, const char* key) {
+  int is_present = 0;
+  check(api.HasSessionConfigEntry(options, key, &is_present));
+  if (!is_present) return std::nullopt;
+  return read_string(
+      [&](char* text, size_t* size) { return api.GetSessionConfigEntry(options, key, text, size); });
+}
+
 Node::Node(const Signature& signature, const KernelInfo* info)
     : signature_(signature),
       label_(node_label(signature, info)),

@@ -15,6 +15,12 @@ namespace segops::ort {
 std::string node_label(const Signature& signature, const KernelInfo* info);
 
 std::optional<std::string> config_entry(const KernelInfo* info, const char* key);
+std::optional<std::string> config_entry(const SessionOptions* options, const char* key);
+
+// "1", or "true" in either spelling that Python gives it.
+inline bool is_on(const std::optional<std::string>& entry) {
+  return entry == "1" || entry == "true" || entry == "True";
+}
 
 // onnxruntime may run one node on several threads at once, so it holds no state between runs.
 class Node {

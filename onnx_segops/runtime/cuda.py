@@ -1,7 +1,8 @@
 """The two routes to the GPU kernels: onnxruntime-gpu's CUDA provider, and our own."""
 
-import ctypes
+import contextlib
 import functools
+import io
 import re
 import threading
 import warnings
@@ -10,6 +11,7 @@ import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import BackendUnavailableError, InvalidInputError
+from onnx_segops.runtime.cuda_library import cuda_library
 from onnx_segops.runtime.library import load_library
 from onnx_segops.runtime.options import config_entry
 from onnx_segops.schemas.authoring import make_model
@@ -20,25 +22,56 @@ GPU_PROVIDERS = (CUDA_PROVIDER, OUR_PROVIDER)
 
 _DEVICE_ENTRY = "segops.cuda_device"
 _REGISTERED_ENTRY = "segops.registered"  # Where it is set, RegisterCustomOps does nothing.
+_AVOID_ENTRY = "segops.avoid_cuda_provider"  # Then it registers no kernels for CUDAExecutionProvider.
+_GRAPH_ENTRY = f"ep.{OUR_PROVIDER.lower()}.enable_cuda_graph"
 _registration = threading.Lock()
-_NO_DRIVER = "there is no NVIDIA driver, or it is too old for CUDA 13: install release 580 or later"
-_CUDA_ERRORS = {
-    34: _NO_DRIVER,
-    35: _NO_DRIVER,
-    100: "no NVIDIA GPU is visible: check CUDA_VISIBLE_DEVICES, and that a container has been given one",
-}
+_NO_DRIVER_ERRORS = (34, 35)
+_NO_DEVICE_ERROR = 100
+_FIRST_DRIVERS = {12: 525, 13: 580}
 
 
-def why_no_gpu() -> str | None:
+def why_no_gpu(device: int = 0) -> str | None:
     """The cause and the fix, or None if the kernels can run by either route."""
+    if (cause := why_kernels_cannot_run(device)) is not None:
+        return cause
+    return None if _why_not_ours() is None or builtin_provider_works(device) else _why_not_ours()
+
+
+def why_kernels_cannot_run(device: int) -> str | None:
+    """It starts that GPU, if there is one of the number, and no other."""
     if load_library().cuda == "none":
         return (
-            "the library was built without CUDA: reinstall with nvcc 13 on PATH, by "
+            "the library was built without CUDA: reinstall with nvcc 12.8 or later on PATH, by "
             "`pip install . -C cmake.define.SEGOPS_CUDA=on`"
         )
-    if (count := gpu_count()) <= 0:
-        return _CUDA_ERRORS.get(-count or 100, f"CUDA did not start (error {-count}): check nvidia-smi")
-    return None if _why_not_ours() is None or builtin_provider_works() else _why_not_ours()
+    if (cause := why_driver_is_too_old()) is not None:
+        return cause
+    if -(count := gpu_count()) in _NO_DRIVER_ERRORS:
+        return "there is no NVIDIA driver"
+    if -count in (0, _NO_DEVICE_ERROR):
+        return "no NVIDIA GPU is visible: check CUDA_VISIBLE_DEVICES, and that a container has been given one"
+    if count < 0:
+        return f"CUDA did not start (error {-count}): check nvidia-smi"
+    if 0 <= device < count and cuda_library().SegopsProbeGpu(device):
+        return (
+            f"the kernels do not start on {cuda_library().SegopsLastError().decode()}. If they were built "
+            "for other cards, reinstall by `pip install . -C cmake.define.SEGOPS_CUDA_ARCHITECTURES=native`"
+        )
+    return None
+
+
+def why_driver_is_too_old() -> str | None:
+    if load_library().cuda == "none":
+        return None
+    driver, needed = cuda_library().SegopsDriverVersion(), cuda_library().SegopsRuntimeVersion() // 1000
+    if not 0 < driver < 1000 * needed:
+        return None
+    release = f"release {_FIRST_DRIVERS[needed]} or later" if needed in _FIRST_DRIVERS else "a newer one"
+    rebuild = ", or reinstall with nvcc 12.8 or 12.9" if driver // 1000 == 12 else ""
+    return (
+        f"the NVIDIA driver runs CUDA {driver // 1000}.{driver % 1000 // 10}, and the library was built with "
+        f"CUDA {needed}: install {release}{rebuild}"
+    )
 
 
 def _why_not_ours() -> str | None:
@@ -50,16 +83,24 @@ def _why_not_ours() -> str | None:
 @functools.cache
 def gpu_count() -> int:
     """Negative if CUDA fails, with its error code. This starts the driver."""
-    return int(ctypes.CDLL(load_library().path).SegopsCountGpus())
+    return int(cuda_library().SegopsCountGpus())
+
+
+def device_option(device: int) -> dict[str, int]:
+    """The default is left unsaid, since onnxruntime logs a needless warning whenever the option is given."""
+    return {"device_id": device} if device else {}
 
 
 @functools.cache
-def builtin_provider_works() -> bool:
-    """Whether our kernels can run under onnxruntime's CUDA provider, which is listed even where it fails."""
-    if CUDA_PROVIDER not in ort.get_available_providers() or load_library().cuda != "compiled":
+def builtin_provider_works(device: int = 0) -> bool:
+    """Whether onnxruntime's CUDA provider, which is listed even where it fails, starts on a GPU of ours."""
+    if CUDA_PROVIDER not in ort.get_available_providers() or load_library().cuda == "none":
         return False
-    if gpu_count() <= 0:
+    if not cuda_library().SegopsCanJoinCudaProvider() or not 0 <= device < gpu_count():
         return False
+    # Otherwise the provider finds the CUDA libraries that pip installed only if torch was imported first.
+    with contextlib.redirect_stdout(io.StringIO()):
+        ort.preload_dlls()
     x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
     graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "probe", [x], [y])
     options = ort.SessionOptions()
@@ -67,7 +108,9 @@ def builtin_provider_works() -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             model = make_model(graph).SerializeToString()
-            probe = ort.InferenceSession(model, options, [CUDA_PROVIDER], enable_fallback=0)
+            probe = ort.InferenceSession(
+                model, options, [CUDA_PROVIDER], [device_option(device)], enable_fallback=0
+            )
     except Exception:  # Whatever it lacks, our own provider does not need.
         return False
     return CUDA_PROVIDER in probe.get_providers()
@@ -93,8 +136,20 @@ def holds_our_provider(options: ort.SessionOptions) -> bool:
     return config_entry(options, _DEVICE_ENTRY) is not None
 
 
-def add_our_provider(options: ort.SessionOptions, device_id: int) -> None:
+def keep_off_cuda_provider(options: ort.SessionOptions) -> None:
+    if config_entry(options, _AVOID_ENTRY) is None:
+        options.add_session_config_entry(_AVOID_ENTRY, "1")
+
+
+def require_cuda_provider(options: ort.SessionOptions) -> None:
+    if config_entry(options, _AVOID_ENTRY) == "1":
+        raise InvalidInputError("these sess_options keep the operators on the CPU: use new ones for a GPU")
+
+
+def add_our_provider(options: ort.SessionOptions, device_id: int, captures: bool = False) -> None:
     """A provider cannot be taken out of the options again, so they remember which device they have."""
+    if (config_entry(options, _GRAPH_ENTRY) or "0") != str(int(captures)):
+        options.add_session_config_entry(_GRAPH_ENTRY, str(int(captures)))
     held = config_entry(options, _DEVICE_ENTRY)
     if held is None:
         options.add_provider_for_devices([_our_device(device_id)], {})

@@ -12,6 +12,7 @@ _OURS = re.compile(rf"{re.escape(DOMAIN)}\.\w+ node .*|session config entry sego
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|bad_alloc")
 _SOURCE_LINE = re.compile(r"\S+\.(?:cc|h):\d+ .*\) (?=Failed to allocate)")
+_REFUSAL = re.compile(", expected |sums? to more than| is too large: |cannot be captured")
 _FAILED_COPY = re.compile("must be a contiguous array for (input '.*')")
 
 
@@ -40,5 +41,5 @@ def translate(error: Exception) -> BaseException:
         return InvalidGraph(text)
     if _OUT_OF_MEMORY.search(message) and not isinstance(error, MemoryError):
         return MemoryError(_SOURCE_LINE.sub("out of memory: ", text))
-    # Errors at kernel creation arrive under a general code.
-    return InvalidArgument(text) if ours and ", expected " in text else error
+    # Errors at kernel creation, and those of a run with a binding, arrive under a general code.
+    return InvalidArgument(text) if ours and _REFUSAL.search(text) else error

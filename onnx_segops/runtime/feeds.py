@@ -1,6 +1,8 @@
 """Carries the arrays that onnxruntime's Python interface refuses or misreads."""
 
+import contextlib
 import ctypes
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,19 +11,27 @@ import onnxruntime as ort
 from onnx import TensorProto
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
+from onnx_segops.runtime.cuda_library import HOST, wait_for_default_stream
 from onnx_segops.runtime.failures import InvalidArgument
 from onnx_segops.runtime.type_probe import ELEMENT_TYPES_BY_STRING
 from onnx_segops.schemas.types import DTYPES, is_float, tensor_type_string
 
 BFLOAT16 = DTYPES[TensorProto.BFLOAT16]
 BFLOAT16_TYPE = tensor_type_string(TensorProto.BFLOAT16)
-_DLPACK_CPU = 1
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_DLPACK_DEFAULT_STREAM = 1
 
 
 class Feeds:
-    """Checks and normalises the feeds of one session."""
+    """Checks and normalises the feeds of one session.
 
-    def __init__(self, inputs: Sequence[Any], overridable: Sequence[Any]) -> None:
+    One that ``has_own_stream`` does not take turns with the GPU's default stream, so the host has to wait.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Any], overridable: Sequence[Any], has_own_stream: bool = False
+    ) -> None:
+        self._has_own_stream = has_own_stream
         self._required = [arg.name for arg in inputs if not arg.type.startswith("optional")]
         self._dtypes = {
             arg.name: DTYPES.get(ELEMENT_TYPES_BY_STRING.get(arg.type, 0)) for arg in (*inputs, *overridable)
@@ -58,8 +68,10 @@ class Feeds:
         dtype = self._dtypes[name]
         if dtype is None or isinstance(value, ort.SparseTensor | state.OrtValue):
             return value
-        value = _read(name, value, dtype)
+        given, value = value, _read(name, value, dtype)
         if isinstance(value, ort.OrtValue):
+            if self._has_own_stream and value is not given and (gpu := gpu_of(value)) != HOST:
+                wait_for_default_stream(gpu)
             found = ELEMENT_TYPES_BY_STRING.get(value.data_type())
             if found is not None and DTYPES[found] != dtype:
                 raise _wrong_type(name, DTYPES[found], dtype)
@@ -98,9 +110,24 @@ def _read(name: str, value: Any, dtype: np.dtype) -> np.ndarray | ort.OrtValue:
 
 def _from_dlpack(tensor: Any, dtype: np.dtype) -> np.ndarray | ort.OrtValue:
     """numpy takes strided tensors, which onnxruntime refuses, but neither bfloat16 nor a device's."""
-    if dtype != BFLOAT16 and tensor.__dlpack_device__()[0] == _DLPACK_CPU:
+    kind, number = tensor.__dlpack_device__()
+    if kind == _DLPACK_CPU and dtype != BFLOAT16:
         return np.from_dlpack(tensor)
-    return ort.OrtValue.from_dlpack(tensor)
+    if kind != _DLPACK_CUDA:
+        capsule = tensor.__dlpack__()
+    else:
+        # The producer makes the default stream wait for the work that fills the tensor. torch exports only
+        # from its current device.
+        torch = sys.modules.get("torch")
+        with torch.cuda.device(number) if torch and torch.is_tensor(tensor) else contextlib.nullcontext():
+            capsule = tensor.__dlpack__(stream=_DLPACK_DEFAULT_STREAM)
+    return ort.OrtValue(state.OrtValue.from_dlpack(capsule))
+
+
+def gpu_of(value: ort.OrtValue) -> int:
+    """The number of the GPU that holds a tensor, or HOST."""
+    kind, number = value._get_c_value().__dlpack_device__()
+    return int(number) if kind == _DLPACK_CUDA else HOST
 
 
 def for_keeping(value: Any) -> Any:
@@ -121,7 +148,7 @@ def run_with_bfloat16(
         return list(session.run(names, {**feeds, **carried}, options))
     values = {name: _to_ort_value(value) for name, value in feeds.items()}
     results = session.run_with_ort_values({n: v._get_c_value() for n, v in values.items()}, names, options)
-    return [_from_ort_value(ort.OrtValue(result)) for result in results]
+    return [to_array(ort.OrtValue(result)) for result in results]
 
 
 def _to_ort_value(value: Any) -> ort.OrtValue:
@@ -133,7 +160,8 @@ def _to_ort_value(value: Any) -> ort.OrtValue:
     return ort.OrtValue.ortvalue_from_numpy(array)
 
 
-def _from_ort_value(value: ort.OrtValue) -> np.ndarray:
+def to_array(value: ort.OrtValue) -> np.ndarray:
+    """A copy of a tensor on the host."""
     if value.data_type() != BFLOAT16_TYPE:
         return np.array(value.numpy())
     array = np.empty(value.shape(), BFLOAT16)

@@ -69,7 +69,7 @@ def opening(
     options = arguments.options
     output_limit(options)
     with _failures_translated(), lifetime.creation_lock, contextlib.ExitStack() as stack:
-        prepared = prepare(arguments.source, placement.backend, options, run_only)
+        prepared = prepare(arguments.source, placement.backend, options, run_only, placement.captures)
         providers = placement.apply(options)
         if placement.backend == "python":
             python_backend.register(options)

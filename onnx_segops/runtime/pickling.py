@@ -33,7 +33,7 @@ _PROPERTIES = """
 # Python cannot list a session's config entries, only ask for one by name. These are the ones that bear on
 # how a model runs. Thread affinities are left out, since they would put every copy on the same cores.
 _ENTRIES = f"""
-    {LIMIT_ENTRY} segops.instruction_set
+    {LIMIT_ENTRY} segops.instruction_set segops.cuda_unchecked
     mlas.enable_gemm_fastmath_arm64_bfloat16 mlas.use_lut_gemm
     optimization.disable_specified_optimizers optimization.enable_cast_chain_elimination
     optimization.enable_gelu_approximation optimization.minimal_build_optimizations

@@ -8,6 +8,7 @@ import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.runtime import python_backend, type_probe
+from onnx_segops.runtime.cuda_graphs import refuse_sizes_from_data
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
 from onnx_segops.runtime.python_guards import is_memory_capped
 from onnx_segops.runtime.views import Views, find_views, take_out
@@ -35,10 +36,13 @@ class Prepared:
     suits_a_cap: bool = False
 
 
-def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, run_only: bool) -> Prepared:
+def prepare(
+    source: str | bytes, backend: str, options: ort.SessionOptions, run_only: bool, captures: bool = False
+) -> Prepared:
     """Checks the model's ``ai.segops`` nodes, and rewrites it in memory where the session needs that.
 
     ``run_only`` allows the shortcuts that suit ``run`` and ``fetch``, but not bound inputs and outputs.
+    A session that ``captures`` CUDA graphs binds them in every run.
     """
     if is_ort_format(source):
         if backend == "python":
@@ -54,6 +58,10 @@ def prepare(source: str | bytes, backend: str, options: ort.SessionOptions, run_
     if type_probe.lacks_types(needs_types):
         type_probe.declare_types(model, folder)
         nodes = analyse(model)
+
+    if captures:
+        refuse_sizes_from_data(nodes)
+        run_only = False
 
     columns = {n.attrs["col"]: n.proto.output[0] for n in nodes if n.signature.name == "Fetch"}
     views = find_views(model.graph, nodes) if run_only else Views()

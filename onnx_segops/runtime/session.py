@@ -13,11 +13,13 @@ import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.runtime import lifetime, pickling
-from onnx_segops.runtime.backends import Providers, place
+from onnx_segops.runtime.backends import Placement, Providers, place
 from onnx_segops.runtime.binding import Binding
 from onnx_segops.runtime.callbacks import Callback, answering
+from onnx_segops.runtime.cuda_graphs import Replays
 from onnx_segops.runtime.failures import InvalidArgument, translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, for_keeping, run_with_bfloat16
+from onnx_segops.runtime.gpu_checks import DeferredChecks, directly
 from onnx_segops.runtime.opening import Arguments, opening, source_of, stamp
 from onnx_segops.runtime.options import default_options
 from onnx_segops.runtime.preparation import Prepared
@@ -85,12 +87,13 @@ class InferenceSession(ort.InferenceSession):
             super().__init__(prepared.source, arguments.options, providers, **keywords)
             lifetime.keep_when_forked(self._sess)
             placement.confirm(self.get_providers())
-            self._describe(prepared)
+            self._describe(prepared, placement)
+            self._serve_gpu(placement)
         self._arguments, self._backend, self._prepared = arguments, placement.backend, prepared
         self._run_only = run_only
         self._whole_session: InferenceSession | None = None
 
-    def _describe(self, prepared: Prepared) -> None:
+    def _describe(self, prepared: Prepared, placement: Placement) -> None:
         parts = prepared.views.parts
         outputs = {arg.name: arg for arg in super().get_outputs()}
         self._inputs = [arg for arg in super().get_inputs() if arg.name not in parts]
@@ -109,10 +112,25 @@ class InferenceSession(ort.InferenceSession):
             outputs[name] = ViewArg(name, tensor_type_string(parts[name].element_type), list(shape))
         self._output_names = list(outputs if prepared.outputs is None else declared)
         self._outputs = [outputs[name] for name in self._output_names]
-        self._feeds = Feeds(self._inputs, self.get_overridable_initializers())
+        self._feeds = Feeds(self._inputs, self.get_overridable_initializers(), placement.is_on_cuda_provider)
         self._declared = frozenset(self._output_names)
         self._views = prepared.views or None
         self._usually_asked = prepared.views.graph_outputs(self._output_names)
+
+    def _serve_gpu(self, placement: Placement) -> None:
+        """``_run_native(run, *args)`` calls a method of onnxruntime's whose last argument is run options."""
+        self._run_native: Callable[..., Any] = (
+            DeferredChecks(placement.captures) if placement.is_on_cuda_provider else directly
+        )
+        self._replays = None
+        if placement.captures and placement.device is not None:
+            self._replays = Replays(
+                self._sess, placement.device, self._run_native, placement.is_on_cuda_provider
+            )
+            self._run_native = self._replays.run_uncaptured
+            self._run_graph = functools.partial(self._replays.run, self._run_graph)
+        elif placement.is_on_cuda_provider:
+            self._run_graph = functools.partial(self._run_native, self._run_graph)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the model again, with this session's backend and settings."""
@@ -233,7 +251,8 @@ class InferenceSession(ort.InferenceSession):
         for name, value in feeds.items():
             if not isinstance(value, ort.OrtValue):
                 raise InvalidArgument(f"input '{name}' is not an OrtValue: give arrays to run")
-        return self._on_whole_graph(ort.InferenceSession.run_with_ort_values, names, feeds, run_options)
+        run = functools.partial(self._on_whole_graph, ort.InferenceSession.run_with_ort_values)
+        return self._run_native(run, names, feeds, run_options)
 
     def run_with_ortvaluevector(
         self,
@@ -246,15 +265,17 @@ class InferenceSession(ort.InferenceSession):
     ) -> None:
         self._feeds.check_names(feed_names)
         method = ort.InferenceSession.run_with_ortvaluevector
-        self._on_whole_graph(method, run_options, feed_names, feeds, fetch_names, fetches, fetch_devices)
+        others = (feed_names, feeds, fetch_names, fetches, fetch_devices)
+        self._run_native(lambda options: self._on_whole_graph(method, options, *others), run_options)
 
     def io_binding(self) -> ort.IOBinding:
-        return self._on_whole_graph(Binding, self._feeds)
+        return self._on_whole_graph(Binding, self._feeds, self._replays and self._replays.device)
 
     def run_with_iobinding(self, iobinding: ort.IOBinding, run_options: ort.RunOptions | None = None) -> None:
         if isinstance(iobinding, Binding):
             self._feeds.check_names(iobinding.bound)
-        self._on_whole_graph(ort.InferenceSession.run_with_iobinding, iobinding, run_options)
+        run = functools.partial(self._on_whole_graph, ort.InferenceSession.run_with_iobinding)
+        (self._replays.run_bound if self._replays else self._run_native)(run, iobinding, run_options)
 
     def run_async(
         self,
@@ -264,6 +285,10 @@ class InferenceSession(ort.InferenceSession):
         user_data: Any,
         run_options: ort.RunOptions | None = None,
     ) -> Any:
+        if self._replays:
+            raise InvalidArgument(
+                "run_async cannot be used with enable_cuda_graph, which makes one run at a time"
+            )
         names = self._checked(output_names)
         for arg in self._outputs:
             if arg.type == BFLOAT16_TYPE and arg.name in names:

@@ -1,4 +1,4 @@
-"""Computes an operator on tensors with the compiled CPU kernels, so that eager and served results agree."""
+"""Computes an operator on tensors with the compiled kernels, so that eager and served results agree."""
 
 import functools
 import os
@@ -15,6 +15,7 @@ from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import SIGNATURES, Signature
 from onnx_segops.schemas.authoring import make_model, make_node
 from onnx_segops.schemas.types import ELEMENT_TYPES
+from onnx_segops.torch import on_gpu
 from onnx_segops.torch.fake import count_outputs, labelled
 from onnx_segops.torch.tensors import device_of, to_array, to_tensor
 
@@ -26,13 +27,15 @@ _CACHED_SESSIONS = 64
 def run(signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[torch.Tensor]:
     with labelled(signature):
         parsed = signature.parse_attributes(attrs)
+    if on_gpu.can_run(device := device_of(signature.inputs, inputs)):
+        return on_gpu.run(signature, inputs, parsed, device)
+    with labelled(signature):
         given = zip(signature.inputs, inputs, strict=False)
         feeds = {spec.name: to_array(spec, value) for spec, value in given if value is not None}
     types = tuple(ELEMENT_TYPES[feeds[i.name].dtype] if i.name in feeds else None for i in signature.inputs)
     is_large = sum(array.size for array in feeds.values()) >= _THREADED_FROM
     threads = torch.get_num_threads() if is_large else 1
     results = _caches[-1](signature.name, types, tuple(parsed.items()), threads).run(None, feeds)
-    device = device_of(signature.inputs, inputs)
     # A torch operator may not return views of its inputs.
     shared = [any(np.may_share_memory(result, fed) for fed in feeds.values()) for result in results]
     return [to_tensor(r.copy() if is_view else r, device) for r, is_view in zip(results, shared, strict=True)]

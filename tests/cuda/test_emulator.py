@@ -14,7 +14,10 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emul
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     program = tmp_path_factory.mktemp("emulator") / "faults"
-    sources = [EMULATOR / name for name in ("planted_faults.cc", "memory.cc", "threads.cc")]
+    sources = [
+        EMULATOR / name
+        for name in ("planted_faults.cc", "devices.cc", "memory.cc", "streams.cc", "threads.cc")
+    ]
     flags = [
         "-std=c++17",
         "-fsanitize=address,undefined",
@@ -33,6 +36,7 @@ def run(tmp_path_factory):
 def test_planted_faults(run):
     assert [run("none", order).returncode for order in ("forward", "reverse")] == [0, 0]
     assert [run("missing_barrier", order).returncode for order in ("forward", "reverse")] == [0, 1]
+    assert [run(fault).returncode for fault in ("missing_wait", "wrong_stream")] == [1, 1]
     assert "use-after-poison" in run("overrun").stderr
     assert "out of bounds" in run("shared_overrun").stderr
     assert "misaligned address" in run("misaligned").stderr

@@ -10,13 +10,13 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops import models
-from onnx_segops.runtime.library import load_library
+from onnx_segops.runtime.cuda import OUR_PROVIDER
+from support.gpu import emulated, needs_our_provider
 from support.graphs import parse
 from support.known_answers import f, i
-from support.runners import HAS_CUDA, options, session
+from support.runners import HAS_CUDA, options, python, session
 
 pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU, or the emulated build")
-emulated = pytest.mark.skipif(load_library().cuda != "emulated", reason="needs the emulated build")
 
 FREE_BYTES = "SEGOPS_EMULATOR_FREE_BYTES"
 
@@ -43,6 +43,7 @@ def test_empty_segments_cost_a_softmax_nothing_per_column():
 
 @emulated
 @pytest.mark.parametrize("memory_pattern", [False, True])
+@needs_our_provider
 def test_each_device_allocation_may_fail(monkeypatch, memory_pattern):
     """The cap rises until the initializer, the feeds, the scratch and the outputs have each met it."""
     model = parse("""g (int64[T] k, float[T, 2] x) => (int64[?] rows, float[?, 2] y)
@@ -54,17 +55,18 @@ def test_each_device_allocation_may_fail(monkeypatch, memory_pattern):
     feeds = {"k": i([1, 0, 1]), "x": np.ones((3, 2), np.float32)}
 
     def least_memory_for(action):
-        for cap in itertools.count(0, 8):
+        for cap in itertools.chain(range(0, 4096, 8), range(4096, 1 << 16, 512)):
             monkeypatch.setenv(FREE_BYTES, str(cap))
             try:
                 return cap, action()
             except MemoryError:
-                assert cap < 4096
+                continue
+        raise AssertionError("no cap is enough")
 
     def load():
         settings = options()
         settings.enable_mem_pattern = memory_pattern
-        return segops.InferenceSession(model, settings, backend="cuda")
+        return segops.InferenceSession(model, settings, [OUR_PROVIDER])
 
     def run():
         return [result.tolist() for result in s.run(None, feeds)]
@@ -79,9 +81,10 @@ def test_each_device_allocation_may_fail(monkeypatch, memory_pattern):
 @pytest.mark.skipif(
     "asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan's `new` aborts, and never throws"
 )
+@needs_our_provider
 def test_a_failed_host_allocation_is_an_error():
     """The device's addresses are reserved already, so the cap meets only the result's copy on the host."""
-    s = session(models.fetch(row_shape=[]), "cuda")
+    s = segops.InferenceSession(models.fetch(row_shape=[]), options(), [OUR_PROVIDER])
     s.run(None, {"X": f([1])})
     large = np.zeros(1 << 25, np.float32)
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
@@ -93,3 +96,23 @@ def test_a_failed_host_allocation_is_an_error():
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
     assert s.run(None, {"X": f([1, 2])})[0].tolist() == [1, 2]
+
+
+@emulated
+@needs_our_provider
+def test_large_weights_leave_the_pool_its_spare_memory():
+    """The table fills half of the card. Later runs find their temporaries in the pool."""
+    code = f"""
+import numpy as np, onnx, onnx_segops as segops
+from support.gpu import counting
+model = segops.models.embedding_bag()
+del model.graph.input[0]
+model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((2048, 64), np.float32), "table"))
+s = segops.InferenceSession(model, providers=["{OUR_PROVIDER}"])
+for _ in range(3):
+    with counting() as counts:
+        s.run(None, dict(indices=np.arange(6), segments=np.array([2, 4])))
+    print(counts.pool_growths > 0)
+"""
+    result = python(code, SEGOPS_EMULATOR_TOTAL_BYTES=str(1 << 20))
+    assert result.stdout.split() == ["True", "False", "False"], result.stderr

@@ -10,7 +10,7 @@ import pytest
 import onnx_segops as segops
 from onnx_segops import kernels, models
 from onnx_segops.runtime.cuda import OUR_PROVIDER, add_our_provider, gpu_count
-from onnx_segops.runtime.library import load_library
+from support.gpu import ROUTES, emulated, needs_our_provider, on_gpu, runs_standard_operators
 from support.graphs import parse
 from support.known_answers import f, i
 from support.runners import HAS_CUDA, options, python, session
@@ -25,10 +25,7 @@ CHAIN = parse("""g (int64[N] n, float[T] x) => (float[?] y) {
 FEEDS = {"n": i([1, 2]), "x": f([1, 2, 3])}
 
 
-def on_gpu(array, device=0):
-    return ort.OrtValue.ortvalue_from_numpy(array, "gpu", device, 0x10DE)
-
-
+@needs_our_provider
 def test_tensors_stay_on_the_device_between_our_nodes(tmp_path):
     settings = options()
     settings.enable_profiling, settings.profile_file_prefix = True, str(tmp_path / "profile")
@@ -112,11 +109,13 @@ def test_an_output_bound_onto_its_input():
             else_branch = e () => (int64[?] b) { b = Neg(k) }>""",
     ],
 )
+@runs_standard_operators
 def test_one_value_as_a_host_input_and_a_device_input(body):
     model = parse(f"g (int64[T] k, int64 n) => (int64[?] y) <int64 three = {{3}}> {{ {body} }}")
     assert session(model, "cuda").run(["y"], {"k": i([1]), "n": i(3)})[0].tolist() == [3, 1, 3]
 
 
+@needs_our_provider
 def test_strings_stay_off_the_device():
     settings = options()
     add_our_provider(settings, 0)
@@ -127,12 +126,13 @@ def test_strings_stay_off_the_device():
 
 
 @pytest.mark.skipif(HAS_CUDA and gpu_count() < 2, reason="needs two GPUs")
+@needs_our_provider
 def test_a_feed_on_another_gpu():
     s = segops.InferenceSession(CHAIN, options(), [OUR_PROVIDER], device_id=1)
     assert s.run(None, {name: on_gpu(array, 0) for name, array in FEEDS.items()})[0].tolist() == [1, 5]
 
 
-@pytest.mark.skipif(load_library().cuda != "emulated", reason="needs the emulated build")
+@emulated
 def test_a_session_leaves_other_gpus_alone(monkeypatch):
     monkeypatch.setenv("SEGOPS_EMULATOR_BUSY_DEVICE", "0")
     s = segops.InferenceSession(CHAIN, options(), backend="cuda", device_id=1)
@@ -140,6 +140,7 @@ def test_a_session_leaves_other_gpus_alone(monkeypatch):
         assert list(fresh_threads.map(lambda _: s.run(None, FEEDS)[0].tolist(), range(8))) == [[1, 5]] * 8
 
 
+@runs_standard_operators
 def test_stream_order_after_a_standard_operator():
     model = parse("""g (int64[N] n, float[T, W] x) => (float[?, ?] y) {
         r = Relu(x)
@@ -162,10 +163,13 @@ def test_options_serve_the_gpu_and_then_the_cpu():
 def test_settings_that_are_refused():
     with pytest.raises(segops.InvalidInputError, match="device_id is 99"):
         segops.InferenceSession(CHAIN, backend="cuda", device_id=99)
+    with pytest.raises(segops.InvalidInputError, match="device_id is 99"):
+        segops.InferenceSession(CHAIN, providers=[(ROUTES[-1], {"device_id": 99})])
     with pytest.raises(segops.InvalidInputError, match="enable_cuda_graph is refused"):
-        segops.InferenceSession(CHAIN, providers=[(OUR_PROVIDER, {"enable_cuda_graph": True})])
+        segops.InferenceSession(CHAIN, providers=[(ROUTES[0], {"enable_cuda_graph": True})])
 
 
+@needs_our_provider
 def test_the_provider_alone_brings_the_operators():
     result = python("""
 import numpy as np, onnxruntime as ort, onnx_segops as segops
@@ -178,6 +182,7 @@ print(s.get_providers()[0], s.run(None, {"segments": np.array([1, 2])})[0])
     assert (result.returncode, result.stdout) == (0, f"{OUR_PROVIDER} [0 1 1]\n"), result.stderr
 
 
+@needs_our_provider
 def test_the_provider_comes_back_after_it_is_unregistered():
     result = python(f"""
 import numpy as np, onnxruntime as ort, onnx_segops as segops

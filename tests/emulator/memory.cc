@@ -1,54 +1,59 @@
-// The simulated devices and their memory.
-#include <cuda_runtime.h>
+// The simulated devices' memory, and pinned memory on the host.
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
-#include <cstdio>
+#include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <mutex>
+#include <memory>
+#include <vector>
+
+#include "emulator.h"
+
+using namespace emulator;
+
+struct EmulatedPool {
+  int device;
+  uint64_t threshold = 0, used = 0, reserved = 0;
+};
 
 namespace {
 
 constexpr size_t kCapacity = size_t{8} << 30;
 constexpr size_t kAlignment = 256;
-constexpr int kHost = -1;
-int devices[] = {0, 1};
-
-long long setting(const char* name, long long otherwise) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : otherwise;
-}
-
-int device_in_use() {
-  if (!emulator::current_device) cudaSetDevice(0);
-  return *emulator::current_device;
-}
+constexpr int kGarbage = 0xa5;
 
 struct Block {
   size_t bytes;
   int device;
+  EmulatedPool* pool;
+  bool is_freed = false;  // Its stream has yet to reach that point.
 };
 
 struct Heap {
-  std::mutex mutex;
   char* base = static_cast<char*>(
       mmap(nullptr, kCapacity, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   size_t touched = 0, in_use = 0;
   std::map<char*, Block> blocks;
+  std::map<const char*, size_t> pinned;
+  std::vector<EmulatedPool*> pools;
 
-  // Faults unless the range lies in one block of the device, or for kHost, outside device memory.
-  void require(const void* pointer, size_t bytes, int device) const {
-    const bool on_device = device != kHost;
+  bool holds(const void* pointer) const { return pointer >= base && pointer < base + kCapacity; }
+
+  bool is_pinned(const void* pointer) const {
+    auto after = pinned.upper_bound(static_cast<const char*>(pointer));
+    return after != pinned.begin() && (--after, pointer < after->first + after->second);
+  }
+
+  // The device of a range, which must lie in one block, or outside device memory.
+  int device_of(const void* pointer, size_t bytes) const {
+    if (!holds(pointer)) return kHost;
     char* start = static_cast<char*>(const_cast<void*>(pointer));
-    if (on_device != (start >= base && start < base + kCapacity))
-      emulator::fault("a copy confuses host and device");
-    if (!on_device) return;
     auto after = blocks.upper_bound(start);
-    if (after == blocks.begin() || start + bytes > (--after)->first + after->second.bytes) {
-      emulator::fault("a copy overruns its block");
+    if (after == blocks.begin() || (--after, start + bytes > after->first + after->second.bytes)) {
+      fault("a copy overruns its block, or its block has been freed");
     }
-    if (after->second.device != device) emulator::fault("a copy confuses two devices");
+    return after->second.device;
   }
 };
 
@@ -59,117 +64,192 @@ Heap& heap() {
 
 size_t with_red_zone(size_t bytes) { return (bytes / kAlignment + 2) * kAlignment; }
 
-cudaError_t copy(void* to, int to_device, const void* from, int from_device, size_t bytes) {
-  const auto target = reinterpret_cast<uintptr_t>(to), source = reinterpret_cast<uintptr_t>(from);
-  if (target < source + bytes && source < target + bytes) emulator::fault("a copy overlaps itself");
-  emulator::on_device([&] {
-    heap().require(from, bytes, from_device);
-    heap().require(to, bytes, to_device);
-    std::memcpy(to, from, bytes);
-  });
+char* find_room(size_t bytes) {
+  Heap& h = heap();
+  char* start = h.base + kAlignment;
+  for (const auto& [at, other] : h.blocks) {
+    if (start + with_red_zone(bytes) <= at) break;
+    start = at + with_red_zone(other.bytes);
+  }
+  return start + with_red_zone(bytes) <= h.base + kCapacity ? start : nullptr;
+}
+
+cudaError_t allocate(void** block, size_t bytes, EmulatedPool* pool) {
+  const auto held = lock();
+  Heap& h = heap();
+  const size_t most = setting("SEGOPS_EMULATOR_FREE_BYTES", kCapacity);
+  if (bytes > most || h.in_use + bytes > most) return failed(cudaErrorMemoryAllocation);
+  if (!find_room(bytes)) drain_all();
+  char* start = find_room(bytes);
+  if (!start) return failed(cudaErrorMemoryAllocation);
+  if (const size_t end = start - h.base + with_red_zone(bytes); end > h.touched) {
+    ASAN_POISON_MEMORY_REGION(h.base + h.touched, end - h.touched);
+    h.touched = end;
+  }
+  ASAN_UNPOISON_MEMORY_REGION(start, bytes);
+  h.in_use += bytes;
+  h.blocks[start] = {bytes, device_in_use(), pool};
+  if (pool && (pool->used += bytes) > pool->reserved) {
+    pool->reserved = pool->used;
+    ++counts.pool_growths;
+  }
+  open_device_memory(true);
+  std::memset(*block = start, kGarbage, bytes);
+  open_device_memory(false);
   return cudaSuccess;
+}
+
+// Gives the block's bytes back to the accounts at once. Its addresses are free when the result is destroyed.
+std::shared_ptr<void> retire(void* pointer) {
+  Heap& h = heap();
+  const auto found = h.blocks.find(static_cast<char*>(pointer));
+  if (found == h.blocks.end() || found->second.is_freed) fault("a block is freed twice");
+  Block& block = found->second;
+  if (block.pool && block.device != device_in_use()) fault("a block is freed on another device");
+  block.is_freed = true;
+  h.in_use -= block.bytes;
+  if (block.pool) block.pool->used -= block.bytes;
+  return std::shared_ptr<void>(pointer, [&h, found](void* start) {
+    ASAN_POISON_MEMORY_REGION(start, found->second.bytes);
+    h.blocks.erase(found);
+    // Changing the protection takes time by the pages in use, so a large peak is given back.
+    const size_t kept = std::max<size_t>(
+        1 << 20, h.blocks.empty()
+                     ? 0
+                     : h.blocks.rbegin()->first - h.base + with_red_zone(h.blocks.rbegin()->second.bytes));
+    const size_t pages = (kept + 4095) / 4096 * 4096;
+    if (h.touched > 2 * pages) {
+      madvise(h.base + pages, h.touched - pages, MADV_DONTNEED);
+      mprotect(h.base + pages, h.touched - pages, PROT_NONE);
+      h.touched = pages;
+    }
+  });
+}
+
+// As in CUDA, pageable memory is read before the call returns, and a copy to it is waited for.
+cudaError_t copy(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+  const auto target = reinterpret_cast<uintptr_t>(to), source = reinterpret_cast<uintptr_t>(from);
+  if (target < source + bytes && source < target + bytes) fault("a copy overlaps itself");
+  const auto is_pageable = [](const void* pointer) {
+    return !heap().holds(pointer) && !heap().is_pinned(pointer);
+  };
+  std::shared_ptr<std::vector<char>> staged;
+  if (const char* first = static_cast<const char*>(from); is_pageable(from)) {
+    staged = std::make_shared<std::vector<char>>(first, first + bytes);
+  }
+  counts.launches += heap().holds(to) && heap().holds(from);
+  const cudaError_t result = enqueue(stream, [=] {
+    heap().device_of(to, bytes);
+    heap().device_of(from, bytes);
+    std::memcpy(to, staged ? staged->data() : from, bytes);
+  });
+  return result == cudaSuccess && is_pageable(to) ? wait_for(stream) : result;
 }
 
 }  // namespace
 
-thread_local int* emulator::current_device = nullptr;
-
-void emulator::fault(const char* what) {
-  std::fprintf(stderr, "emulated device: %s\n", what);
-  std::abort();
+void emulator::open_device_memory(bool is_open) {
+  mprotect(heap().base, heap().touched, is_open ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
-void emulator::on_device(const std::function<void()>& work) {
-  const std::lock_guard lock(heap().mutex);
-  mprotect(heap().base, heap().touched, PROT_READ | PROT_WRITE);
-  work();
-  mprotect(heap().base, heap().touched, PROT_NONE);
+void emulator::trim_pools() {
+  for (EmulatedPool* pool : heap().pools)
+    pool->reserved = std::max(pool->used, std::min(pool->reserved, pool->threshold));
 }
 
-cudaError_t cudaGetDeviceCount(int* count) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  *count = visible && !*visible ? 0 : 2;
-  return *count ? cudaSuccess : cudaErrorNoDevice;
-}
-
-cudaError_t cudaSetDevice(int device) {
-  if (device != 0 && device != 1) return cudaErrorInvalidDevice;
-  if (device == setting("SEGOPS_EMULATOR_BUSY_DEVICE", kHost)) emulator::fault("a busy device is started");
-  emulator::current_device = &devices[device];
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  const auto held = lock();
+  *total = setting("SEGOPS_EMULATOR_TOTAL_BYTES", kCapacity);
+  *free = *total - std::min(*total, heap().in_use);
   return cudaSuccess;
 }
 
-// One multiprocessor, so that modest inputs make kernels stride.
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
-  *properties = {1, kCapacity};
+cudaError_t cudaMalloc(void** block, size_t bytes) { return allocate(block, bytes, nullptr); }
+
+cudaError_t cudaFree(void* block) {
+  const auto held = lock();
+  drain_all();
+  if (block) retire(block);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void** block, size_t bytes, unsigned) {
+  const auto held = lock();
+  if (posix_memalign(block, 4096, bytes)) return failed(cudaErrorMemoryAllocation);
+  heap().pinned[static_cast<char*>(*block)] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* block) {
+  const auto held = lock();
+  drain_all();
+  heap().pinned.erase(static_cast<char*>(block));
+  std::free(block);
   return cudaSuccess;
 }
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  const auto held = lock();
   device_in_use();
-  *pool = &devices[properties->location.id];
+  *pool = heap().pools.emplace_back(new EmulatedPool{properties->location.id});
   return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, int attribute, void* value) {
+  const auto held = lock();
+  *static_cast<uint64_t*>(value) = pool->used;
+  return attribute == cudaMemPoolAttrUsedMemCurrent ? cudaSuccess : failed(cudaErrorInvalidValue);
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, int attribute, void* value) {
+  const auto held = lock();
+  pool->threshold = *static_cast<uint64_t*>(value);
+  return attribute == cudaMemPoolAttrReleaseThreshold ? cudaSuccess : failed(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** block, size_t bytes, cudaMemPool_t pool, cudaStream_t) {
-  if (*pool != device_in_use()) emulator::fault("an allocation is for a device that is not current");
-  Heap& h = heap();
-  char* start = h.base + kAlignment;
-  {
-    const std::lock_guard lock(h.mutex);
-    const size_t most = setting("SEGOPS_EMULATOR_FREE_BYTES", kCapacity);
-    if (bytes > most || h.in_use + bytes > most) return cudaErrorMemoryAllocation;
-    for (const auto& [at, other] : h.blocks) {
-      if (start + with_red_zone(bytes) <= at) break;
-      start = at + with_red_zone(other.bytes);
-    }
-    const size_t end = start - h.base + with_red_zone(bytes);
-    if (end > kCapacity) return cudaErrorMemoryAllocation;
-    if (end > h.touched) {
-      ASAN_POISON_MEMORY_REGION(h.base + h.touched, end - h.touched);
-      h.touched = end;
-    }
-    ASAN_UNPOISON_MEMORY_REGION(start, bytes);
-    h.in_use += bytes;
-    h.blocks[start] = {bytes, *pool};
-  }
-  *block = start;
-  return cudaMemsetAsync(start, 0xa5, bytes, nullptr);
+  if (pool->device != device_in_use()) fault("an allocation is for a device that is not current");
+  return allocate(block, bytes, pool);
 }
 
-cudaError_t cudaFreeAsync(void* block, cudaStream_t) {
-  Heap& h = heap();
-  const std::lock_guard lock(h.mutex);
-  const auto found = h.blocks.find(static_cast<char*>(block));
-  if (found == h.blocks.end() || found->second.device != device_in_use()) {
-    emulator::fault("a block is freed twice, or on another device");
-  }
-  ASAN_POISON_MEMORY_REGION(block, found->second.bytes);
-  h.in_use -= found->second.bytes;
-  h.blocks.erase(found);
-  // Changing the protection takes time by the pages in use, so a large peak is given back.
-  constexpr size_t kKept = 1 << 20;
-  if (h.blocks.empty() && h.touched > kKept) {
-    madvise(h.base + kKept, h.touched - kKept, MADV_DONTNEED);
-    h.touched = kKept;
-  }
-  return cudaSuccess;
+// The block lasts as long as this work does: until it is done, or its graph is destroyed.
+cudaError_t cudaFreeAsync(void* block, cudaStream_t stream) {
+  const auto held = lock();
+  const std::shared_ptr<void> retired = retire(block);
+  const size_t bytes = heap().blocks.at(static_cast<char*>(block)).bytes;
+  return enqueue(stream, [retired, bytes] { std::memset(retired.get(), kGarbage, bytes); }, true);
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
-  return copy(to, kind == cudaMemcpyDeviceToHost ? kHost : device_in_use(), from,
-              kind == cudaMemcpyHostToDevice ? kHost : device_in_use(), bytes);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  const auto held = lock();
+  if (bytes == 0) return cudaSuccess;
+  const int to_device = heap().device_of(to, bytes), from_device = heap().device_of(from, bytes);
+  if (kind != cudaMemcpyDefault && kind != (to_device != kHost) + 2 * (from_device != kHost)) {
+    fault("a copy confuses host and device");
+  }
+  // Only a pool's memory is out of the other devices' reach.
+  for (const void* pointer : {static_cast<const void*>(to), from}) {
+    if (!heap().holds(pointer)) continue;
+    const Block& block =
+        std::prev(heap().blocks.upper_bound(static_cast<char*>(const_cast<void*>(pointer))))->second;
+    if (block.pool && block.device != device_in_use()) fault("a copy confuses two devices");
+  }
+  return copy(to, from, bytes, stream);
 }
 
 cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device, size_t bytes,
-                                cudaStream_t) {
-  return copy(to, to_device, from, from_device, bytes);
+                                cudaStream_t stream) {
+  const auto held = lock();
+  if (heap().device_of(to, bytes) != to_device || heap().device_of(from, bytes) != from_device) {
+    fault("a copy confuses two devices");
+  }
+  return copy(to, from, bytes, stream);
 }
 
-cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) {
-  emulator::on_device([&] {
-    heap().require(to, bytes, device_in_use());
-    std::memset(to, byte, bytes);
-  });
-  return cudaSuccess;
+cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t stream) {
+  const auto held = lock();
+  if (heap().device_of(to, bytes) != device_in_use()) fault("a memset is not for the current device");
+  ++counts.launches;
+  return enqueue(stream, [=] { std::memset(to, byte, bytes); });
 }

@@ -25,11 +25,18 @@ int main(int, char** arguments) {
   const cudaMemPoolProps properties{};
   cudaMemPoolCreate(&pool, &properties);
   void* output = nullptr;
-  int results[kThreads];
-  cudaMallocFromPoolAsync(&output, sizeof(results), pool, nullptr);
-  emulator::launch(1, kThreads, [&] { shift(static_cast<int*>(output), fault); });
+  constexpr size_t kBytes = kThreads * sizeof(int);
+  int* results = nullptr;
+  cudaHostAlloc(reinterpret_cast<void**>(&results), kBytes, 0);
+  std::memset(results, 0, kBytes);
+  cudaMallocFromPoolAsync(&output, kBytes, pool, nullptr);
+  cudaStream_t stream;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  emulator::launch(1, kThreads, fault == "wrong_stream" ? nullptr : stream,
+                   [&] { shift(static_cast<int*>(output), fault); });
   if (fault == "host_access") return *static_cast<volatile int*>(output) == 0;
-  cudaMemcpyAsync(results, output, sizeof(results), cudaMemcpyDeviceToHost, nullptr);
+  cudaMemcpyAsync(results, output, kBytes, cudaMemcpyDeviceToHost, stream);
+  if (fault != "missing_wait") cudaStreamSynchronize(stream);
   for (int thread = 0; thread < static_cast<int>(kThreads); ++thread) {
     if (results[thread] != thread - 1) return 1;
   }

@@ -1,10 +1,10 @@
 // The simulated device's threads. Stacks are switched directly, as swapcontext is ten times slower.
-#include <cuda_runtime.h>
 #include <sanitizer/common_interface_defs.h>
 #include <sys/mman.h>
 
-#include <cstdlib>
-#include <string>
+#include <utility>
+
+#include "emulator.h"
 
 #ifndef __x86_64__
 #error "The emulator switches stacks on x86-64 only."
@@ -52,6 +52,8 @@ struct Fiber {
 Fiber fibers[kMostThreads];
 Stack scheduler;
 const std::function<void()>* current_kernel;
+bool gathering_votes,
+    vote;  // Of the barrier that threads are reaching, and of the one that they are leaving.
 
 void switch_to(Stack& from, const Stack& to) {
 #ifdef __SANITIZE_ADDRESS__
@@ -112,17 +114,23 @@ void run_block(unsigned threads, bool reverse) {
           run_warp(reverse ? threads - kWarp - first : first, reverse) == State::kAtBarrier ? kWarp : 0;
     }
     if (waiting > 0 && waiting < threads) emulator::fault("a block diverges at a barrier");
+    vote = std::exchange(gathering_votes, false);
   }
 }
 
 }  // namespace
 
-void emulator::launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+void emulator::launch(unsigned blocks, unsigned threads, cudaStream_t stream, std::function<void()> kernel) {
   if (blocks == 0 || threads == 0 || threads > kMostThreads || threads % kWarp)
     fault("a launch has a bad shape");
-  const char* order = std::getenv("SEGOPS_EMULATOR_ORDER");
-  const bool reverse = order && std::string(order) == "reverse";
-  on_device([&] {
+  if (device_in_use() == setting("SEGOPS_EMULATOR_UNKNOWN_DEVICE", kHost)) {
+    failed(cudaErrorNoKernelImageForDevice);
+    return;
+  }
+  const bool reverse = is_set_to("SEGOPS_EMULATOR_ORDER", "reverse");
+  const auto held = lock();
+  ++counts.launches;
+  enqueue(is_set_to("SEGOPS_EMULATOR_PLANT", "wrong_stream") ? nullptr : stream, [=] {
     current_kernel = &kernel;
     gridDim.x = blocks;
     for (unsigned block = 0; block < blocks; ++block) {
@@ -132,11 +140,15 @@ void emulator::launch(unsigned blocks, unsigned threads, const std::function<voi
   });
 }
 
-uint64_t emulator::exchange(uint64_t bits, int lane_mask) {
+uint64_t emulator::exchange(uint64_t bits, unsigned from) {
   const unsigned thread = threadIdx.x, slot = fibers[thread].shuffles++ % 2;
   fibers[thread].offered[slot] = bits;
   wait_as(State::kAtShuffle);
-  return fibers[thread ^ lane_mask].offered[slot];
+  return fibers[thread / kWarp * kWarp + from].offered[slot];
 }
 
-void __syncthreads() { wait_as(State::kAtBarrier); }
+int __syncthreads_or(int predicate) {
+  gathering_votes |= predicate != 0;
+  wait_as(State::kAtBarrier);
+  return vote;
+}

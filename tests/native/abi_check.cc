@@ -137,6 +137,7 @@ CHECK_SIZE(Ep);
 CHECK_FIELD(Ep, ort_version_supported);
 CHECK_FIELD(Ep, GetName);
 CHECK_FIELD(Ep, GetCapability);
+CHECK_FIELD(Ep, OnRunStart);
 CHECK_FIELD(Ep, OnRunEnd);
 CHECK_FIELD(Ep, GetKernelRegistry);
 

@@ -1,11 +1,16 @@
-"""Runs the corpus and random calls on the cuda backend: ``python -m support.cuda_corpus [SEEDS [STRIDE]]``.
+"""Runs the corpus and random calls on the cuda backend:
+
+    python -m support.cuda_corpus [SEEDS [STRIDE [SHARD SHARDS]]]
 
 It needs no pytest, so that it runs under sanitizers, and on GPU machines with little installed.
 """
 
+import itertools
+import os
 import sys
 
 import onnx_segops as segops
+from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
 from support.corpus import CASES, without_memory_size
 from support.random_cases import MAKERS, random_case
 from support.runners import run_session
@@ -39,16 +44,20 @@ def cases(seeds, stride):
         yield from (random_case(maker, seed, scale=60_000) for seed in range(seeds // 4))
 
 
-def main(seeds=40, stride=1):
+def main(seeds=40, stride=1, shard=0, shards=1):
+    assert builtin_provider_works() or "SEGOPS_EMULATOR_STAND_INS" not in os.environ, (
+        "the stand-ins do not load"
+    )
     passed = failed = 0
-    for case in cases(seeds, stride):
+    for case in itertools.islice(cases(seeds, stride), shard, None, shards):
         try:
             check(case)
             passed += 1
         except Exception as error:
             failed += 1
             print(f"FAILED {case}: {str(error)[:500]}", flush=True)
-    print(f"{passed} passed, {failed} failed")
+    route = CUDA_PROVIDER if builtin_provider_works() else OUR_PROVIDER
+    print(f"{passed} passed, {failed} failed, through {route}")
     return int(failed > 0)
 
 

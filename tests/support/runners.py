@@ -52,9 +52,11 @@ def stock_session(model, threads=1, **entries):
 
 def python(code, **environment):
     """Runs code in a process of its own."""
-    return subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment
+    path = os.pathsep.join(
+        filter(None, [os.environ.get("PYTHONPATH"), os.path.dirname(os.path.dirname(__file__))])
     )
+    environment = os.environ | {"PYTHONPATH": path} | environment
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
 
 
 def run_numpy(case):

@@ -1,113 +1,192 @@
+// A thread owns a pack of the output's columns, and goes down a strip of its rows. It finds the columns' taps
+// once, and keeps the input rows that it has blended across, which the next output row mostly needs again.
 #include "core/plans/interpolate.h"
 #include "kernels/packs.h"
 
 namespace segops::cuda {
 namespace {
 
-template <class T>
-struct Image {
-  const T* x;
+// What the lanes of a thread's pack are.
+enum class Lanes { kOne, kPixels, kChannels };
+
+struct Strips {
   Geometry g;
-
-  SEGOPS_DEVICE const T* row(int64_t outer, int64_t d, int64_t h) const {
-    return x + g.input_row(outer, d, h) * g.width.in * g.inner;
-  }
+  int64_t packs;  // In a row.
+  int rows;       // In a strip.
+  int64_t count;
 };
 
-// A sampler gives kCount channels, from channel `c` on, of the output's pixel `w` in a row.
-
-template <class T>
-struct Nearest : Image<T> {
-  template <int kCount>
-  SEGOPS_DEVICE Pack<T, kCount> sample(RowPlace at, int64_t w, int64_t c) const {
-    const Geometry& g = this->g;
-    return load_pack<kCount>(this->row(at.outer, g.depth.nearest(at.d), g.height.nearest(at.h)) +
-                             g.width.nearest(w) * g.inner + c);
-  }
-};
-
+// With one tap on each axis, this is nearest, and elements are moved as they are.
 template <class T, int kDepthTaps, int kHeightTaps, int kWidthTaps>
-struct Blend : Image<T> {
-  template <int kCount>
-  SEGOPS_DEVICE Pack<T, kCount> sample(RowPlace at, int64_t w, int64_t c) const {
-    using A = Acc<T>;
-    const Geometry& g = this->g;
-    const auto depth = g.depth.template taps<A, kDepthTaps>(at.d);
-    const auto height = g.height.template taps<A, kHeightTaps>(at.h);
-    const auto width = g.width.template taps<A, kWidthTaps>(w);
-    A sums[kCount] = {};
-    SEGOPS_UNROLLED for (int k = 0; k < kDepthTaps * kHeightTaps; ++k) {
-      const T* from = this->row(at.outer, depth.index[k / kHeightTaps], height.index[k % kHeightTaps]) + c;
-      SEGOPS_UNROLLED for (int tap = 0; tap < kWidthTaps; ++tap) {
-        const A weight = depth.weight[k / kHeightTaps] * height.weight[k % kHeightTaps] * width.weight[tap];
-        const Pack<T, kCount> pack = load_pack<kCount>(from + width.index[tap] * g.inner);
-        SEGOPS_UNROLLED for (int lane = 0; lane < kCount; ++lane) sums[lane] +=
-            widen(pack.lanes[lane]) * weight;
+struct Kind {
+  using Element = T;
+  static constexpr int kDepth = kDepthTaps, kHeight = kHeightTaps, kWidth = kWidthTaps;
+  static constexpr bool kIsNearest = kWidth == 1;
+
+  template <int kTaps>
+  static SEGOPS_DEVICE auto taps(const Axis& axis, int64_t j) {
+    if constexpr (kIsNearest) {
+      return Taps<T, 1>{{axis.nearest(j)}, {1}};
+    } else {
+      return axis.taps<Acc<T>, kTaps>(j);
+    }
+  }
+};
+
+// The taps across a row, for a thread's pack. Channels of one pixel share theirs.
+template <class K, Lanes kLanes, int kPack>
+struct Columns {
+  using T = typename K::Element;
+  using A = Acc<T>;
+  using Offset = std::conditional_t<kLanes == Lanes::kPixels, uint32_t, int64_t>;
+  static constexpr int kPixels = kLanes == Lanes::kPixels ? kPack : 1, kChannels = kPack / kPixels;
+
+  Offset offsets[kPixels][K::kWidth];
+  A weights[kPixels][K::kWidth];
+
+  SEGOPS_DEVICE Columns(const Geometry& g, int64_t first) {
+    const int64_t inner = kLanes == Lanes::kPixels ? 1 : g.inner, pixel = first / inner;
+    SEGOPS_UNROLLED for (int p = 0; p < kPixels; ++p) {
+      const auto taps = K::template taps<K::kWidth>(g.width, pixel + p);
+      SEGOPS_UNROLLED for (int tap = 0; tap < K::kWidth; ++tap) {
+        offsets[p][tap] = static_cast<Offset>((taps.index[tap] - pixel) * inner + first);
+        weights[p][tap] = taps.weight[tap];
       }
     }
-    Pack<T, kCount> result;
-    SEGOPS_UNROLLED for (int lane = 0; lane < kCount; ++lane) result.lanes[lane] = narrow<T>(sums[lane]);
-    return result;
+  }
+
+  SEGOPS_DEVICE Pack<A, kPack> blend(const T* row) const {
+    Pack<A, kPack> blended;
+    SEGOPS_UNROLLED for (int p = 0; p < kPixels; ++p) {
+      SEGOPS_UNROLLED for (int tap = 0; tap < K::kWidth; ++tap) {
+        const Pack<T, kChannels> read = load_pack<kChannels>(row + offsets[p][tap]);
+        SEGOPS_UNROLLED for (int c = 0; c < kChannels; ++c) {
+          A& sum = blended.lanes[p + c];
+          if constexpr (K::kIsNearest) {
+            sum = read.lanes[c];
+          } else {
+            sum = tap ? multiply_add(widen(read.lanes[c]), weights[p][tap], sum)
+                      : widen(read.lanes[c]) * weights[p][tap];
+          }
+        }
+      }
+    }
+    return blended;
   }
 };
 
+// The sum of `rows[k] * weights[k]`.
+template <class A, int kPack, int kCount>
+SEGOPS_DEVICE Pack<A, kPack> mix(const Pack<A, kPack> (&rows)[kCount], const A (&weights)[kCount]) {
+  Pack<A, kPack> sum = rows[0];
+  if constexpr (kCount > 1) {
+    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
+      sum.lanes[lane] *= weights[0];
+      SEGOPS_UNROLLED for (int k = 1; k < kCount; ++k) sum.lanes[lane] =
+          multiply_add(rows[k].lanes[lane], weights[k], sum.lanes[lane]);
+    }
+  }
+  return sum;
+}
+
+template <class K, Lanes kLanes, int kPack, class T = typename K::Element>
+SEGOPS_KERNEL_OF(K::kDepth* K::kHeight > 2 ? 1 : 2)
+resize_kernel(Strips strips, const T* __restrict__ x, T* __restrict__ y) {
+  using Row = Pack<Acc<T>, kPack>;
+  const Geometry& g = strips.g;
+  const int64_t strip = thread_number() / strips.packs,
+                first = (thread_number() - strip * strips.packs) * kPack;
+  if (strip >= strips.count) return;
+  const Columns<K, kLanes, kPack> columns(g, first);
+  const int64_t row_elements = g.width.in * g.inner;
+  int64_t row = strip * strips.rows;
+  y += row * strips.packs * kPack + first;
+
+  // A strip may go on into the next plane, where nothing that is kept applies.
+  SEGOPS_ROLLED for (int left = static_cast<int>(lesser<int64_t>(strips.rows, g.output_rows() - row));
+                     left > 0;) {
+    const RowPlace at = g.output_row(row);
+    const int count = static_cast<int>(lesser<int64_t>(left, g.height.out - at.h));
+    const auto depth = K::template taps<K::kDepth>(g.depth, at.d);
+    Row kept[K::kHeight] = {};
+    int64_t kept_rows[K::kHeight];
+    SEGOPS_UNROLLED for (int k = 0; k < K::kHeight; ++k) kept_rows[k] = -1;
+
+    SEGOPS_ROLLED for (int step = 0; step < count; ++step, y += strips.packs * kPack) {
+      const auto height = K::template taps<K::kHeight>(g.height, at.h + step);
+      SEGOPS_UNROLLED for (int k = 0; k < K::kHeight; ++k) {
+        const int next = lesser(k + 1, K::kHeight - 1);
+        if (height.index[k] == kept_rows[k]) continue;
+        if (height.index[k] == kept_rows[next]) {
+          kept[k] = kept[next];
+        } else {
+          Row planes[K::kDepth];
+          SEGOPS_UNROLLED for (int d = 0; d < K::kDepth; ++d) {
+            planes[d] =
+                columns.blend(x + g.input_row(at.outer, depth.index[d], height.index[k]) * row_elements);
+          }
+          kept[k] = mix(planes, depth.weight);
+        }
+        kept_rows[k] = height.index[k];
+      }
+      const Row mixed = mix(kept, height.weight);
+      Pack<T, kPack> pack;
+      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) pack.lanes[lane] =
+          narrow<T>(mixed.lanes[lane]);
+      store_pack(y, pack);
+    }
+    row += count;
+    left -= count;
+  }
+}
+
+template <class K, Lanes kLanes, int kPack, class T>
+void resize_in_packs(const Context& context, const InterpolatePlan& plan, T* y) {
+  constexpr int64_t kLongestStrip = 32, kEnoughThreads = 1 << 18;
+  const Geometry& g = plan.geometry;
+  const int64_t packs = g.width.out * g.inner / kPack;
+  const int64_t rows = lesser(kLongestStrip, ceil_div(g.output_rows() * packs, kEnoughThreads));
+  const Strips strips{g, packs, static_cast<int>(rows), ceil_div(g.output_rows(), rows)};
+  launch_blocks(context.stream, resize_kernel<K, kLanes, kPack>, blocks_for(strips.count * packs), strips,
+                plan.x.as<T>(), y);
+}
+
+template <class K, class T>
+void resize(const Context& context, const InterpolatePlan& plan, T* y) {
+  // Bicubic's taps for more pixels would not fit in the registers.
+  constexpr int kPack = kFullPack<T>, kPixels = K::kWidth > 2 ? lesser(kPack, 4) : kPack;
+  const Geometry& g = plan.geometry;
+  if (g.inner == 1 && g.width.in <= INT32_MAX && allows_full_packs<T>(g.width.out, {y})) {
+    resize_in_packs<K, Lanes::kPixels, kPixels>(context, plan, y);
+  } else if (allows_full_packs<T>(g.inner, {plan.x.data, y})) {
+    resize_in_packs<K, Lanes::kChannels, kPack>(context, plan, y);
+  } else {
+    resize_in_packs<K, Lanes::kOne, 1>(context, plan, y);
+  }
+}
+
 template <class T>
-struct Area : Image<T> {
-  template <int kCount>
-  SEGOPS_DEVICE Pack<T, 1> sample(RowPlace at, int64_t w, int64_t c) const {
-    const Geometry& g = this->g;
-    const Window depth = g.depth.window(at.d), height = g.height.window(at.h), width = g.width.window(w);
+struct AverageWindow {
+  Geometry g;
+  const T* x;
+  T* y;
+
+  SEGOPS_DEVICE void operator()(int64_t i) const {
+    const int64_t pixel = i / g.inner, row = pixel / g.width.out;
+    const RowPlace at = g.output_row(row);
+    const Window depth = g.depth.window(at.d), height = g.height.window(at.h);
+    const Window width = g.width.window(pixel - row * g.width.out);
     double sum = 0;
     for (int64_t d = depth.begin; d < depth.end; ++d) {
       for (int64_t h = height.begin; h < height.end; ++h) {
-        const T* from = this->row(at.outer, d, h) + c;
+        const T* from = x + g.input_row(at.outer, d, h) * g.width.in * g.inner + (i - pixel * g.inner);
         for (int64_t j = width.begin; j < width.end; ++j) sum += widen(from[j * g.inner]);
       }
     }
     const int64_t count = (depth.end - depth.begin) * (height.end - height.begin) * (width.end - width.begin);
-    return {{narrow<T>(static_cast<Acc<T>>(sum / static_cast<double>(count)))}};
+    y[i] = narrow<T>(static_cast<Acc<T>>(sum / static_cast<double>(count)));
   }
 };
-
-// A thread writes one pack: of channels if `kOfChannels`, and otherwise of neighbouring pixels.
-template <class T, int kPack, bool kOfChannels, class Sampler>
-struct WritePack {
-  Sampler sampler;
-  T* y;
-
-  SEGOPS_DEVICE void operator()(int64_t i) const {
-    const Geometry& g = sampler.g;
-    const int64_t row_packs = g.width.out * g.inner / kPack, row = i / row_packs,
-                  first = (i - row * row_packs) * kPack;
-    const RowPlace at = g.output_row(row);
-    Pack<T, kPack> pack;
-    if constexpr (kOfChannels) {
-      pack = sampler.template sample<kPack>(at, first / g.inner, first % g.inner);
-    } else {
-      SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) pack.lanes[lane] =
-          sampler.template sample<1>(at, first + lane, 0).lanes[0];
-    }
-    store_pack(y + i * kPack, pack);
-  }
-};
-
-// `kMostPixels` keeps the samplers with many taps within their registers. With 0, nothing is packed.
-template <class Sampler, int kMostPixels = 16, class T>
-void resize(const Context& context, const InterpolatePlan& plan, T* y) {
-  const Geometry& g = plan.geometry;
-  const Sampler sampler{{plan.x.as<T>(), g}};
-  const int64_t elements = g.output_rows() * g.width.out * g.inner;
-  if constexpr (kMostPixels > 0) {
-    constexpr int kPack = kFullPack<T>, kPixels = kMostPixels < kPack ? kMostPixels : kPack;
-    if (g.inner == 1 && allows_full_packs<T>(g.width.out, {y})) {
-      return for_each(context, elements / kPixels, WritePack<T, kPixels, false, Sampler>{sampler, y});
-    }
-    if (allows_full_packs<T>(g.inner, {plan.x.data, y})) {
-      return for_each(context, elements / kPack, WritePack<T, kPack, true, Sampler>{sampler, y});
-    }
-  }
-  for_each(context, elements, WritePack<T, 1, true, Sampler>{sampler, y});
-}
 
 }  // namespace
 
@@ -118,17 +197,18 @@ void run(const Interpolate& op, Context& context) {
   if (plan.shape == plan.x.shape) return context.copy(output, plan.x.data, plan.x.bytes());
   if (op.mode == Mode::kNearest) {
     return with_unsigned_of_size(size_of(plan.x.type), [&](auto element) {
-      resize<Nearest<decltype(element)>>(context, plan, static_cast<decltype(element)*>(output));
+      resize<Kind<decltype(element), 1, 1, 1>>(context, plan, static_cast<decltype(element)*>(output));
     });
   }
   with_float_type(plan.x.type, [&](auto element) {
     using T = decltype(element);
     T* y = static_cast<T*>(output);
-    if (op.mode == Mode::kLinear) return resize<Blend<T, 1, 1, 2>>(context, plan, y);
-    if (op.mode == Mode::kBilinear) return resize<Blend<T, 1, 2, 2>>(context, plan, y);
-    if (op.mode == Mode::kBicubic) return resize<Blend<T, 1, 4, 4>, 2>(context, plan, y);
-    if (op.mode == Mode::kTrilinear) return resize<Blend<T, 2, 2, 2>, 2>(context, plan, y);
-    resize<Area<T>, 0>(context, plan, y);
+    const Geometry& g = plan.geometry;
+    if (op.mode == Mode::kLinear) return resize<Kind<T, 1, 1, 2>>(context, plan, y);
+    if (op.mode == Mode::kBilinear) return resize<Kind<T, 1, 2, 2>>(context, plan, y);
+    if (op.mode == Mode::kBicubic) return resize<Kind<T, 1, 4, 4>>(context, plan, y);
+    if (op.mode == Mode::kTrilinear) return resize<Kind<T, 2, 2, 2>>(context, plan, y);
+    for_each(context, g.output_rows() * g.width.out * g.inner, AverageWindow<T>{g, plan.x.as<T>(), y});
   });
 }
 

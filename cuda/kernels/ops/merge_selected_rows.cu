@@ -9,28 +9,26 @@ template <class I>
 struct RowOfGroup {
   const I* rows;
   Groups groups;
+  I* distinct;
 
-  SEGOPS_DEVICE Move<I> operator()(int64_t g) const {
-    return {rows[groups.members[groups.runs.offsets[g]]], g};
-  }
+  SEGOPS_DEVICE void operator()(int64_t g) const { distinct[g] = rows[groups.members[groups.runs[g]]]; }
 };
 
 }  // namespace
 
 void run(const MergeSelectedRows& op, Context& context) {
   const MergePlan plan(op, context.call);
-  const Ids ids(plan.rows);
-  Survey survey(context);
-  if (op.height >= 0) survey.check_ids(ids);
-  Groups groups = group_sparse(context, ids, survey.groups());
-  const int64_t count = groups.runs.count = static_cast<int64_t>(survey.finish().groups);
+  context.prepare_to_wait();
+  if (op.height >= 0) check_indices(context, plan.rows);
+  const Groups groups = group_sparse(context, plan.rows, true);
+  const int64_t count = groups.runs.count;
   void* rows = context.call.output(0, {count});
   void* values = context.call.output(1, plan.reduce.data.with_leading({count}));
   with_index_type(plan.rows.tensor->type, [&](auto index) {
     using I = decltype(index);
-    move_each(context, static_cast<I*>(rows), count, RowOfGroup<I>{plan.rows.tensor->as<I>(), groups});
+    for_each(context, count, RowOfGroup<I>{plan.rows.tensor->as<I>(), groups, static_cast<I*>(rows)});
   });
-  reduce(context, plan.reduce, {groups, 0, ids.size}, values);
+  reduce(context, plan.reduce, {groups}, values);
 }
 
 }  // namespace segops::cuda

@@ -5,16 +5,14 @@ namespace segops::cuda {
 
 void run(const ScatterSoftmax& op, Context& context) {
   const Tensor& data = context.call.input(op.kData);
-  const Ids ids(plan_index(op, context.call));
-  Survey survey(context);
-  survey.check_ids(ids);
-  const Report::OfIds found = survey.finish().ids[0];
+  const IndexRule ids = plan_index(op, context.call);
+  check_indices(context, ids);
   void* output = context.call.output(0, data.shape);
-  if (data.elements() == 0) return;
-  const Groups groups = found.count / 2 < static_cast<uint64_t>(ids.size)
-                            ? group_dense(context, ids, static_cast<int64_t>(found.count), !found.is_unsorted)
-                            : group_sparse(context, ids, survey.groups());
-  softmax(context, data, {groups, 0, ids.size}, output);
+  if (data.elements() == 0 || ids.most < 0) return;
+  // Without num_segments, all the ids' bits are sorted, since their range could only be learnt by a wait.
+  const bool is_dense = ids.most / 2 < data.rows();
+  softmax(context, data,
+          is_dense ? group_dense(context, ids, ids.most + 1) : group_sparse(context, ids, false), output);
 }
 
 }  // namespace segops::cuda

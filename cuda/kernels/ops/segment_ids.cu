@@ -1,24 +1,21 @@
 #include "kernels/launch.h"
-#include "kernels/survey.h"
+#include "kernels/segments.h"
 
 namespace segops::cuda {
 namespace {
 
 struct SegmentOf {
   Runs runs;
+  int64_t* ids;
 
-  SEGOPS_DEVICE Move<int64_t> operator()(int64_t i) const {
-    return {count_below(runs.offsets, runs.count, i + 1) - 1, i};
-  }
+  SEGOPS_DEVICE void operator()(int64_t i) const { ids[i] = count_below(runs, runs.count, i + 1) - 1; }
 };
 
 }  // namespace
 
 void run(const SegmentIds& op, Context& context) {
-  Survey survey(context);
-  const Runs runs = survey.check_segments({context.call.input(op.kSegments), op.encoding}, {}, true);
-  const auto rows = static_cast<int64_t>(survey.finish().end);
-  move_each(context, static_cast<int64_t*>(context.call.output(0, {rows})), rows, SegmentOf{runs});
+  const Runs runs = measure_runs(context, {context.call.input(op.kSegments), op.encoding}).runs;
+  for_each(context, runs.rows, SegmentOf{runs, static_cast<int64_t*>(context.call.output(0, {runs.rows}))});
 }
 
 }  // namespace segops::cuda
