@@ -66,7 +66,7 @@ def _graph_network(export: whole_models.Export, bench: GpuBench, size: float) ->
 def _recommender(bench: GpuBench, size: float) -> str:
     torch, rng, height = bench.torch, np.random.default_rng(0), max(10, round(100_000 * size))
     model = models.dlrm(tables=_TABLES, height=height, width=64)
-    feeds = {"dense": rng.standard_normal((_BATCH, 13), np.float32)}
+    feeds: dict[str, np.ndarray] = {"dense": rng.standard_normal((_BATCH, 13), np.float32)}
     for k in range(_TABLES):
         feeds[f"ids_{k}"] = rng.integers(height, size=_BATCH * _IDS_A_BAG)
         feeds[f"lengths_{k}"] = np.full(_BATCH, _IDS_A_BAG)
