@@ -4,6 +4,9 @@
 
 Every row uses one built library: SEGOPS_LIBRARY, or else the installed one. Each row's Python comes from
 conda-forge through micromamba. The environments are kept; delete one to pick up newer releases.
+
+The rows with onnxruntime-gpu also run the corpus and tests/cuda under its CUDA provider, on an emulated
+library that is built with CMake.
 """
 
 import argparse
@@ -88,30 +91,43 @@ def install(row: Row, folder: Path) -> Path:
     return python
 
 
+def build_emulator(folder: Path) -> Path:
+    defines = ["-DCMAKE_BUILD_TYPE=Release", "-DSEGOPS_CUDA=emulate", "-DSEGOPS_BASELINE_ONLY=ON"]
+    subprocess.run(["cmake", "-S", ROOT, "-B", folder, *defines], check=True)
+    subprocess.run(["cmake", "--build", folder, "--parallel", str(os.cpu_count() or 1)], check=True)
+    return folder / "libonnx_segops.so"
+
+
 def main() -> int:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)}; all by default")
     parser.add_argument("--folder", type=Path, default=ROOT / "build/versions", help="for the environments")
+    parser.add_argument("--emulator", type=Path, help="use this emulated library instead of building one")
     arguments = parser.parse_args(sys.argv[1:split])
     if unknown := [name for name in arguments.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]}")
 
-    environment = os.environ | {
-        "SEGOPS_LIBRARY": onnx_segops.get_library_path(),
-        "ORT_DISABLE_TELEMETRY": "1",
-        "PYTHONPATH": str(ROOT),
-    }
+    folder, library = arguments.folder.resolve(), onnx_segops.get_library_path()
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": path}
     passed = {}
     for name in arguments.rows or ROWS:
         print(f"== {name}", flush=True)
         row = ROWS[name]
-        python = install(row, arguments.folder.resolve() / name)
+        python = install(row, folder / name)
         tests = [*LEFT_OUT, *(f"--deselect={test}" for test in row.deselected), *sys.argv[split + 1 :]]
-        commands = [["onnx_segops", "info"], ["pytest", "-q", *tests]]
-        passed[name] = all(
-            subprocess.run([python, "-m", *command], cwd=ROOT, env=environment).returncode == 0
-            for command in commands
+        runs = [(library, ["onnx_segops", "info"]), (library, ["pytest", "-q", *tests])]
+        if row.runtime == "onnxruntime-gpu":
+            emulator = str((arguments.emulator or build_emulator(folder / "emulator")).resolve())
+            stand_ins = ["tools.stand_ins", str(python), "-m"]
+            runs.append((emulator, [*stand_ins, "support.cuda_corpus", "8"]))
+            runs.append((emulator, [*stand_ins, "pytest", "-q", "tests/cuda", *LEFT_OUT]))
+        passed[name] = not any(
+            subprocess.run(
+                [python, "-m", *command], cwd=ROOT, env=environment | {"SEGOPS_LIBRARY": used}
+            ).returncode
+            for used, command in runs
         )
     for name, ok in passed.items():
         print(f"{name:12}{'ok' if ok else 'FAILED'}")

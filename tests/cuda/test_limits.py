@@ -1,5 +1,6 @@
 """Requests that are too large for the cuda backend. Runs on a GPU, or on the emulated build."""
 
+import gc
 import itertools
 import os
 import resource
@@ -11,6 +12,7 @@ import pytest
 import onnx_segops as segops
 from onnx_segops import models
 from onnx_segops.runtime.cuda import OUR_PROVIDER
+from onnx_segops.runtime.cuda_library import cuda_library
 from support.gpu import emulated, needs_our_provider
 from support.graphs import parse
 from support.known_answers import f, i
@@ -53,10 +55,12 @@ def test_each_device_allocation_may_fail(monkeypatch, memory_pattern):
         rows, y = ai.segops.MergeSelectedRows(c, z)
     }""")
     feeds = {"k": i([1, 0, 1]), "x": np.ones((3, 2), np.float32)}
+    gc.collect()
+    held_by_others = cuda_library().SegopsEmulatorBytesInUse()
 
     def least_memory_for(action):
         for cap in itertools.chain(range(0, 4096, 8), range(4096, 1 << 16, 512)):
-            monkeypatch.setenv(FREE_BYTES, str(cap))
+            monkeypatch.setenv(FREE_BYTES, str(held_by_others + cap))
             try:
                 return cap, action()
             except MemoryError:

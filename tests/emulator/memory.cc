@@ -253,3 +253,8 @@ cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t strea
   ++counts.launches;
   return enqueue(stream, [=] { std::memset(to, byte, bytes); });
 }
+
+extern "C" __attribute__((visibility("default"))) int SegopsEmulatorBytesInUse() {
+  const auto held = lock();
+  return static_cast<int>(heap().in_use);
+}
