@@ -21,6 +21,7 @@ class Binding(ort.IOBinding):
     def __init__(self, session: ort.InferenceSession, feeds: Feeds, gpu: int | None = None) -> None:
         """``gpu`` is given if the session captures CUDA graphs."""
         super().__init__(session)
+        self._session = session._sess  # onnxruntime 1.24 lets a binding outlive the session that it reads.
         self._feeds, self._gpu = feeds, gpu
         # onnxruntime reads the values without holding them.
         self.bound: dict[str, Any] = {}

@@ -34,6 +34,8 @@ def why_no_gpu(device: int = 0) -> str | None:
     """The cause and the fix, or None if the kernels can run by either route."""
     if (cause := why_kernels_cannot_run(device)) is not None:
         return cause
+    if not 0 <= device < gpu_count():  # That is bad input, which the caller refuses.
+        return None
     return None if _why_not_ours() is None or builtin_provider_works(device) else _why_not_ours()
 
 
