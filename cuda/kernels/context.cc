@@ -48,8 +48,8 @@ FaultRecord* Context::add_check(std::function<void(const Fault&)> refuse) {
   if (reporting_.is_unchecked) return ignored_record();
   if (!reporting_.deferred) {
     prepare_to_wait(
-        "waits to report bad input. Use onnx_segops.InferenceSession, which reports it after each replay, "
-        "or set segops.cuda_unchecked");
+        "waits to report bad input. In onnxruntime, use onnx_segops.InferenceSession, which reports it after "
+        "each replay, or set segops.cuda_unchecked");
   }
   return checks().add(Check(reporting_.label, std::move(refuse)), device.number, stream);
 }

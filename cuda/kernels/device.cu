@@ -65,9 +65,15 @@ void Device::keep_spare_memory() const {
   check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
 }
 
-DeviceScope::DeviceScope(int number) : previous_(current_context()) { check(cudaSetDevice(number)); }
+DeviceScope::DeviceScope(int number) : previous_(current_context()) {
+  check(cudaSetDevice(number));
+  check(cudaThreadExchangeStreamCaptureMode(&mode_));
+}
 
-DeviceScope::~DeviceScope() { set_current_context(previous_); }
+DeviceScope::~DeviceScope() {
+  cudaThreadExchangeStreamCaptureMode(&mode_);
+  set_current_context(previous_);
+}
 
 bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;

@@ -29,6 +29,9 @@ struct Device {
 
 // Makes a device current on this thread, for a while. It then restores the thread's context, and not its
 // device: a thread that has none reports device 0, and selecting that would take memory on that card.
+//
+// Meanwhile the thread may wait and allocate although another is capturing a graph. By default CUDA refuses
+// that, and spoils the capture.
 class DeviceScope {
  public:
   explicit DeviceScope(int number);
@@ -37,6 +40,7 @@ class DeviceScope {
 
  private:
   void* previous_;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 bool is_capturing(cudaStream_t stream);

@@ -32,13 +32,7 @@ class RecordPool {
   void grow() {
     free_.reserve(total_ + kGrowth);  // So that giving back cannot fail.
     void* block = nullptr;
-    // Unless this thread says that it knows better, CUDA refuses the call while any graph is being captured.
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    check(cudaThreadExchangeStreamCaptureMode(&mode));
-    const cudaError_t result =
-        cudaHostAlloc(&block, kGrowth * sizeof(FaultRecord), cudaHostAllocMapped | cudaHostAllocPortable);
-    check(cudaThreadExchangeStreamCaptureMode(&mode));
-    check(result);
+    check(cudaHostAlloc(&block, kGrowth * sizeof(FaultRecord), cudaHostAllocMapped | cudaHostAllocPortable));
     for (size_t i = 0; i < kGrowth; ++i)
       free_.push_back(new (static_cast<FaultRecord*>(block) + i) FaultRecord{});
     total_ += kGrowth;

@@ -134,6 +134,13 @@ def _check_device(device: int) -> None:
         )
 
 
+def _asks_for_graphs(named: dict[str, dict[Any, Any]]) -> bool:
+    return any(
+        str(named.get(name, {}).get("enable_cuda_graph", 0)).lower() not in ("0", "false")
+        for name in GPU_PROVIDERS
+    )
+
+
 def _place_where_possible(named: dict[str, dict[Any, Any]], device: int) -> Placement:
     """For ``auto``, with no providers, or with onnxruntime's CUDA provider as the first for a GPU."""
     if device and cuda.why_no_gpu(device) is None:
@@ -147,6 +154,9 @@ def _place_where_possible(named: dict[str, dict[Any, Any]], device: int) -> Plac
     if cause is not None:
         _warn_once(f"the {DOMAIN} operators stay on the CPU: {cause}")
     others = {name: options for name, options in named.items() if name != OUR_PROVIDER}
+    if _asks_for_graphs(named):  # A replay would leave out the nodes on the CPU.
+        _warn_once(f"enable_cuda_graph is ignored, since the {DOMAIN} operators run on the CPU")
+        others.get(CUDA_PROVIDER, {}).pop("enable_cuda_graph", None)
     return Placement("cpu", others, avoids_cuda_provider=cause is not None and CUDA_PROVIDER in named)
 
 
@@ -154,10 +164,7 @@ def _place_on_gpu(named: dict[str, dict[Any, Any]], device: int) -> Placement:
     if named and not named.keys() & set(GPU_PROVIDERS):
         raise InvalidInputError(f"device_id conflicts with providers={list(named)}: it chooses a GPU")
     _check_device(device)
-    captures = any(
-        str(named.get(name, {}).get("enable_cuda_graph", 0)).lower() not in ("0", "false")
-        for name in GPU_PROVIDERS
-    )
+    captures = _asks_for_graphs(named)
     # The two cannot share a session. Given both, onnxruntime's runs our kernels and the standard ones.
     if (not named or CUDA_PROVIDER in named) and cuda.builtin_provider_works(device):
         others = {name: options for name, options in named.items() if name != OUR_PROVIDER}

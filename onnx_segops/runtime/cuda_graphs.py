@@ -4,6 +4,7 @@ A replay ignores its feeds: it reads and writes the addresses that were captured
 each set of those gets a graph of its own here, and what cannot be replayed runs in the ordinary way.
 """
 
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.runtime.binding import Binding
 from onnx_segops.runtime.cuda_library import HOST, wait_for_default_stream
 from onnx_segops.runtime.device_arrays import DeviceArray
 from onnx_segops.runtime.failures import InvalidArgument
 from onnx_segops.runtime.feeds import gpu_of, to_array
+from onnx_segops.runtime.graph_binding import GraphBinding, Layout
+from onnx_segops.runtime.graph_thread import GraphThread
 from onnx_segops.runtime.type_probe import ELEMENT_TYPES_BY_STRING
 from onnx_segops.schemas.analysis import CheckedNode
 from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES
@@ -27,6 +29,7 @@ MOST_GRAPHS = 16
 
 _GRAPH_ENTRY = "gpu_graph_id"
 _NO_GRAPH = -1
+_SPOILED = object()
 _FIRST_OWN_GRAPH = 1 << 30  # Lower numbers are left to the caller.
 
 
@@ -72,12 +75,13 @@ class _Staging:
 class Replays:
     """``checked(run, *args)`` makes a run of the ``native`` session, and reports its bad input."""
 
-    def __init__(self, native: Any, device: int, checked: Callable[..., Any], has_own_stream: bool) -> None:
-        self._native, self.device, self._checked = native, device, checked
-        self._has_own_stream = has_own_stream
-        # By name, whether each numeric tensor belongs on the GPU.
+    def __init__(self, native: Any, gpu: int, checked: Callable[..., Any], is_on_cuda_provider: bool) -> None:
+        self._native = native
+        self._checked = GraphThread(checked) if is_on_cuda_provider else checked
         self._inputs = _placements(native.inputs_meta, native.input_meminfos)
         self._outputs = _placements(native.outputs_meta, native.output_meminfos)
+        self.layout = Layout(gpu, self._inputs, self._outputs, is_on_cuda_provider)
+        self._numbers = itertools.count(_FIRST_OWN_GRAPH)
         self._lock = threading.Lock()
         self._no_graph = _options_for(_NO_GRAPH)
         self._own_graphs: dict[Hashable, ort.RunOptions] = {}
@@ -108,32 +112,57 @@ class Replays:
             if key is not None and (graph := self._own_graph(key)) is not None:
                 if key not in self._stagings:
                     self._stagings[key] = self._stage(names, feeds)
-                return self._replay(self._stagings[key], names, feeds, graph)
+                return self._replay(key, names, feeds, graph)
         return list(self.run_uncaptured(ordinary, names, feeds, options))
 
     def run_bound(
         self, run: Callable[..., Any], binding: ort.IOBinding, options: ort.RunOptions | None
     ) -> None:
-        key = binding.replay_key(self._inputs, self._outputs) if isinstance(binding, Binding) else None
+        if not isinstance(binding, GraphBinding) or binding.layout is not self.layout:
+            raise InvalidArgument(
+                "with enable_cuda_graph, the binding must come from this session's io_binding"
+            )
+        key = binding.replay_key()
         with self._lock:
+            if binding.outputs_to_move:
+                own = options is not None and _graph_of(options) == _NO_GRAPH
+                self._checked(run, binding, options if own else self._no_graph)
+                return binding.move_outputs()
             if options is None:
                 options = (None if key is None else self._own_graph(key)) or self._no_graph
             elif (graph := _graph_of(options)) != _NO_GRAPH:
                 if key is None:
+                    raise InvalidArgument("a CUDA graph needs each input and output bound where it is used")
+                if self._callers_graphs.get(graph) is _SPOILED:
                     raise InvalidArgument(
-                        "a CUDA graph needs a binding from this session's io_binding, with each input and "
-                        "output bound where it is used"
+                        f"a run of CUDA graph {graph} failed, which may have left it incomplete: use another "
+                        f"{_GRAPH_ENTRY}, or leave out run_options"
                     )
                 if self._callers_graphs.setdefault(graph, key) != key:
                     raise InvalidArgument(
                         f"CUDA graph {graph} was captured with other buffers, shapes or host inputs: give "
                         f"these a {_GRAPH_ENTRY} of their own, or leave out run_options"
                     )
-            self._checked(run, binding, options)
+            self._checked(self._run_graph, key, run, binding, options)
+
+    def _run_graph(
+        self, key: Hashable, run: Callable[..., Any], binding: Any, options: ort.RunOptions
+    ) -> None:
+        """Up to 1.30, onnxruntime's provider would go on to replay what a failed run had captured so far."""
+        try:
+            run(binding, options)
+        except BaseException:
+            if self.layout.is_on_cuda_provider:
+                if self._own_graphs.get(key) is options:
+                    del self._own_graphs[key]
+                    self._stagings.pop(key, None)
+                else:
+                    self._callers_graphs[_graph_of(options)] = _SPOILED
+            raise
 
     def _own_graph(self, key: Hashable) -> ort.RunOptions | None:
         if key not in self._own_graphs and len(self._own_graphs) < MOST_GRAPHS:
-            self._own_graphs[key] = _options_for(_FIRST_OWN_GRAPH + len(self._own_graphs))
+            self._own_graphs[key] = _options_for(next(self._numbers))
         return self._own_graphs.get(key)
 
     def _key_of(self, names: Sequence[str], feeds: Mapping[str, Any]) -> Hashable | None:
@@ -154,14 +183,14 @@ class Replays:
     def _stage(self, names: Sequence[str], feeds: Mapping[str, Any]) -> _Staging:
         staging = _Staging(state.SessionIOBinding(self._native), {}, {})
         gpu, cpu = (
-            ort.OrtDevice.make(*place)._get_c_device() for place in (("cuda", self.device), ("cpu", 0))
+            ort.OrtDevice.make(*place)._get_c_device() for place in (("cuda", self.layout.gpu), ("cpu", 0))
         )
         for name, value in feeds.items():
             is_array = isinstance(value, np.ndarray)
             shape = value.shape if is_array else value.shape()
             dtype = value.dtype if is_array else DTYPES[value.element_type()]
             if self._inputs[name]:
-                staging.buffers[name] = DeviceArray.empty(self.device, shape, dtype)
+                staging.buffers[name] = DeviceArray.empty(self.layout.gpu, shape, dtype)
                 place, address = gpu, staging.buffers[name].address
             else:
                 staging.host_values[name] = np.array(value, order="C")
@@ -172,16 +201,17 @@ class Replays:
         return staging
 
     def _replay(
-        self, staging: _Staging, names: Sequence[str], feeds: Mapping[str, Any], graph: ort.RunOptions
+        self, key: Hashable, names: Sequence[str], feeds: Mapping[str, Any], graph: ort.RunOptions
     ) -> list[np.ndarray]:
+        staging = self._stagings[key]
         for name, buffer in staging.buffers.items():
             if isinstance(value := feeds[name], np.ndarray):
                 buffer.upload(value)
             else:
                 buffer.copy_from(value.data_ptr(), gpu_of(value))
-        if self._has_own_stream:
-            wait_for_default_stream(self.device)
-        self._checked(self._native.run_with_iobinding, staging.binding, graph)
+        if self.layout.is_on_cuda_provider:
+            wait_for_default_stream(self.layout.gpu)
+        self._checked(self._run_graph, key, self._native.run_with_iobinding, staging.binding, graph)
         results = dict(zip(dict.fromkeys(names), staging.binding.get_outputs(), strict=True))
         return [_download(ort.OrtValue(results[name])) for name in names]
 

@@ -20,6 +20,7 @@ from onnx_segops.runtime.cuda_graphs import Replays
 from onnx_segops.runtime.failures import InvalidArgument, translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, for_keeping, run_with_bfloat16
 from onnx_segops.runtime.gpu_checks import DeferredChecks, directly
+from onnx_segops.runtime.graph_binding import GraphBinding
 from onnx_segops.runtime.opening import Arguments, opening, source_of, stamp
 from onnx_segops.runtime.options import default_options
 from onnx_segops.runtime.preparation import Prepared
@@ -263,13 +264,19 @@ class InferenceSession(ort.InferenceSession):
         fetches: Any,
         fetch_devices: Any,
     ) -> None:
+        if self._replays:  # A later replay could overwrite the results: see graph_binding.py.
+            raise InvalidArgument(
+                "run_with_ortvaluevector cannot be used with enable_cuda_graph: use a binding"
+            )
         self._feeds.check_names(feed_names)
         method = ort.InferenceSession.run_with_ortvaluevector
         others = (feed_names, feeds, fetch_names, fetches, fetch_devices)
         self._run_native(lambda options: self._on_whole_graph(method, options, *others), run_options)
 
     def io_binding(self) -> ort.IOBinding:
-        return self._on_whole_graph(Binding, self._feeds, self._replays and self._replays.device)
+        if self._replays:
+            return self._on_whole_graph(GraphBinding, self._feeds, self._replays.layout)
+        return self._on_whole_graph(Binding, self._feeds)
 
     def run_with_iobinding(self, iobinding: ort.IOBinding, run_options: ort.RunOptions | None = None) -> None:
         if isinstance(iobinding, Binding):

@@ -37,7 +37,8 @@ FEEDS = {"n": i([1, 2]), "k": i([1, 0, 1]), "x": np.ones((3, 4), np.float32)}
 
 def counts_of(route, model, feeds, **entries):
     resident = Resident(session_on(route, model, **entries), feeds)
-    resident.run()
+    for _ in range(2):
+        resident.run()
     with counting() as counts:
         resident.run()
     return counts
@@ -92,8 +93,8 @@ def test_a_model_of_known_sizes_waits_once(route):
     s = session_on(route, CHAIN)
     with counting() as counts:
         s.run(None, FEEDS)
-    # For arrays, onnxruntime's provider waits after each of its own copies.
-    assert counts.waits == 1 or route == CUDA_PROVIDER
+    # For arrays, onnxruntime's provider may wait after each of its own copies.
+    assert 1 <= counts.waits <= 1 + (len(FEEDS) + 1) * (route == CUDA_PROVIDER)
 
 
 @by_route

@@ -1,5 +1,6 @@
 """Sessions that are captured as CUDA graphs."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -18,6 +19,7 @@ from support.gpu import (
     bare_session,
     by_route,
     counting,
+    emulated,
     message_of,
     needs_cuda_provider,
     needs_gpu,
@@ -91,11 +93,83 @@ def test_other_buffers_are_never_served_an_old_graph(route):
     s = session_on(route, MODEL, captures=True)
     first, second = Resident(s, FEEDS), Resident(s, FEEDS | {"table": f([8, 2, 1])})
     assert [first.results(), second.results(), first.results(graph(3))] == [[[6, 1]], [[3, 8]], [[6, 1]]]
+    assert first.results(graph(3)) == [[6, 1]]
     assert "captured with other buffers" in message_of(second.run, graph(3))
     assert second.results(graph(4)) == second.results(graph(-1)) == [[3, 8]]
     first.binding.bind_cpu_input("table", f([0, 0, 7]))
     assert first.results() == [[7, 0]]
+    first.binding.bind_output("y", "cpu")
+    assert first.results() == [[7, 0]]
     assert "bound where it is used" in message_of(first.run, graph(5))
+    assert "this session's io_binding" in message_of(s.run_with_iobinding, ort.IOBinding(s))
+
+
+@by_route
+def test_a_replay_leaves_other_bindings_outputs_alone(route):
+    model = parse("""g (float[T] x, int64[N] n) => (float[?] y) {
+        a = ai.segops.SegmentSoftmax(x, n)
+        y = ai.segops.SegmentReduce(a, n)
+    }""")
+    s = session_on(route, model, captures=True)
+    large = Resident(s, {"x": np.zeros(4096, np.float32), "n": i([4096])})
+    small = Resident(s, {"x": np.zeros(400, np.float32), "n": i([1] * 400)})
+    assert large.results() == large.results() == [[1]]
+    for _ in range(3):
+        small.run()
+        large.run()
+        assert small.binding.copy_outputs_to_cpu()[0].tolist() == [1] * 400
+
+
+@by_route
+@pytest.mark.parametrize("way", ["array", "value", "address"])
+def test_host_arrays_are_bound_to_one_graph_and_survive_other_replays(route, way):
+    s = session_on(route, MODEL, captures=True)
+    s.run(None, FEEDS)
+    binding = s.io_binding()
+    binding.bind_output("y", "cuda", 0)
+    for last in (100, 200, 300):
+        for name, array in (FEEDS | {"table": f([1, 2, last])}).items():
+            if way == "array":
+                binding.bind_cpu_input(name, array)
+            elif way == "value":
+                binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
+            else:
+                binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        s.run(None, FEEDS)
+        with counting() if IS_EMULATED else contextlib.nullcontext() as counts:
+            s.run_with_iobinding(binding)
+        assert binding.copy_outputs_to_cpu()[0].tolist() == [2 + last, 1]
+    assert counts is None or (counts.launches, counts.graph_launches) == (0, 1)
+
+
+@needs_cuda_provider
+def test_a_standard_node_that_fails_in_a_capture_fails_every_time():
+    model = parse("""g (float[T] x, int64[N] n, int64[1] shape) => (float[?] y) {
+        sums = ai.segops.SegmentReduce(x, n)
+        y = Reshape(sums, shape)
+    }""")
+    s, feeds = session_on(CUDA_PROVIDER, model, captures=True), {"x": f([1, 2]), "n": i([1, 1])}
+    resident = Resident(s, feeds)
+    resident.binding.bind_cpu_input("shape", i([5]))
+    resident.binding.bind_ortvalue_output("y", on_gpu(f([-7] * 5)))
+    for attempt in range(6):
+        for run in (resident.run, lambda: s.run(None, feeds | {"shape": i([5])})):
+            with pytest.raises(Exception, match="cannot be reshaped"):
+                run()
+        with pytest.raises(Exception, match="use another gpu_graph_id" if attempt else "cannot be reshaped"):
+            resident.run(graph(1))
+    assert s.run(None, feeds | {"shape": i([2])})[0].tolist() == [1, 2]
+
+
+@emulated
+@by_route
+def test_new_threads_replay_the_same_graph(route):
+    s = session_on(route, MODEL, captures=True)
+    for _ in range(3):
+        with ThreadPoolExecutor(1) as thread, counting() as counts:
+            assert thread.submit(s.run, None, FEEDS).result()[0].tolist() == [6, 1]
+            assert "is 3" in thread.submit(message_of, s.run, None, FEEDS | BAD[0]).result()
+    assert (counts.launches, counts.graph_launches) == (0, 2)
 
 
 @by_route

@@ -58,6 +58,21 @@ def test_our_nodes_stay_on_the_cpu_with_one_warning(setting, cause):
 
 @emulated
 @needs_cuda_provider
+def test_nodes_that_stay_on_the_cpu_are_never_left_out_of_a_replay():
+    code = f"""
+import numpy as np, onnx_segops as segops
+providers = [("{CUDA_PROVIDER}", dict(enable_cuda_graph=1))]
+s = segops.InferenceSession(segops.models.segment_ids(), providers=providers)
+print(*(s.run(None, dict(segments=np.array([n])))[0] for n in (1, 2, 3)))
+"""
+    result = python(code, SEGOPS_EMULATOR_DRIVER="12080")
+    assert result.stdout == "[0] [0 0] [0 0 0]\n" and "enable_cuda_graph is ignored" in result.stderr, (
+        result.stderr
+    )
+
+
+@emulated
+@needs_cuda_provider
 def test_a_bare_session_opens_with_an_old_driver():
     code = f"""
 import numpy as np, onnxruntime as ort, onnx_segops as segops

@@ -1,0 +1,167 @@
+"""The IOBinding of a session that captures CUDA graphs.
+
+onnxruntime's provider takes a graph's temporaries from its arena, and hands that memory out again after the
+capture, though every replay writes to it. So nothing that a binding keeps may lie in the arena.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime as ort
+
+from onnx_segops.runtime.binding import Binding
+from onnx_segops.runtime.cuda_library import HOST, wait_for_default_stream
+from onnx_segops.runtime.device_arrays import DeviceArray
+from onnx_segops.runtime.feeds import Feeds, gpu_of
+from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A session's GPU, and by name, whether each numeric input and output belongs there."""
+
+    gpu: int
+    inputs: Mapping[str, bool]
+    outputs: Mapping[str, bool]
+    is_on_cuda_provider: bool
+
+
+class _Place(NamedTuple):
+    """``buffer`` is an address, a shape and a type, or a token for memory that onnxruntime will allocate."""
+
+    gpu: int
+    buffer: Hashable
+
+
+class GraphBinding(Binding):
+    def __init__(self, session: ort.InferenceSession, feeds: Feeds, layout: Layout) -> None:
+        super().__init__(session, feeds)
+        self.layout = layout
+        # The next run puts these in the arena, so ``move_outputs`` must follow it.
+        self.outputs_to_move: set[str] = set()
+        self._copies: dict[str, DeviceArray] = {}
+        self._input_places: dict[str, _Place] = {}
+        self._output_places: dict[str, _Place] = {}
+        self._buffers_key: Hashable | None = None
+        self._host_inputs: list[str] = []
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Any, buffer_ptr: int
+    ) -> None:
+        place = _place(device_type, device_id, element_type, shape, buffer_ptr)
+        dtype = DTYPES.get(element_type) if isinstance(element_type, int) else np.dtype(element_type)
+        if not self._copy_in(name, dtype, shape, buffer_ptr, place.gpu):
+            super().bind_input(name, device_type, device_id, element_type, shape, buffer_ptr)
+            self._note(self._input_places, name, place)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Any = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        super().bind_output(name, device_type, device_id, element_type, shape, buffer_ptr)
+        place = _place(device_type, device_id, element_type, shape, buffer_ptr)
+        self._note(self._output_places, name, place)
+        self.outputs_to_move.discard(name)
+        is_in_arena = self.layout.is_on_cuda_provider and place.gpu == self.layout.gpu and buffer_ptr is None
+        if is_in_arena and name in self.layout.outputs:
+            self.outputs_to_move.add(name)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: ort.OrtValue) -> None:
+        super().bind_ortvalue_output(name, ortvalue)
+        self._note(self._output_places, name, ortvalue)
+        self.outputs_to_move.discard(name)
+
+    def clear_binding_inputs(self) -> None:
+        super().clear_binding_inputs()
+        self._input_places.clear()
+        self._buffers_key = None
+
+    def clear_binding_outputs(self) -> None:
+        super().clear_binding_outputs()
+        self._output_places.clear()
+        self.outputs_to_move.clear()
+        self._buffers_key = None
+
+    def move_outputs(self) -> None:
+        """After a run, gives the outputs that were bound without an address memory of their own."""
+        gpu = self.layout.gpu
+        for name, value in list(zip(self._output_places, self.get_outputs(), strict=True)):
+            if name in self.outputs_to_move:
+                shape, kind = value.shape(), value.element_type()
+                moved = ort.OrtValue.ortvalue_from_shape_and_type(shape, kind, "cuda", gpu)
+                DeviceArray(gpu, moved.data_ptr(), tuple(shape), DTYPES[kind]).copy_from(
+                    value.data_ptr(), gpu
+                )
+                wait_for_default_stream(gpu)
+                self.bind_ortvalue_output(name, moved)
+
+    def replay_key(self) -> Hashable | None:
+        """Equal for bindings that one CUDA graph can serve, and None if no graph can.
+
+        A tensor that is bound elsewhere than it belongs needs a copy, which a replay would not make, and
+        neither does it compute outputs on the host.
+        """
+        if self._buffers_key is None:
+            inputs, outputs = self.layout.inputs, self.layout.outputs
+            for places, is_on_gpu in ((self._input_places, inputs), (self._output_places, outputs)):
+                for name, place in places.items():
+                    if name not in is_on_gpu or place.gpu != (self.layout.gpu if is_on_gpu[name] else HOST):
+                        return None
+            if not all(outputs[name] for name in self._output_places):
+                return None
+            self._host_inputs = sorted(name for name in self._input_places if not inputs[name])
+            on_gpu = (item for item in self._input_places.items() if inputs[item[0]])
+            self._buffers_key = frozenset(on_gpu), frozenset(self._output_places.items())
+        values = [self.bound[name] for name in self._host_inputs]
+        if not all(isinstance(value, np.ndarray) for value in values):
+            return None
+        return self._buffers_key, *((value.shape, value.tobytes()) for value in values)
+
+    def _bind_value(self, name: str, value: Any) -> None:
+        if isinstance(value, np.ndarray):
+            is_copied = self._copy_in(name, value.dtype, value.shape, value.ctypes.data, HOST)
+        else:
+            dtype = DTYPES.get(value.element_type()) if _is_tensor(value) else None
+            is_copied = dtype is not None and self._copy_in(
+                name, dtype, value.shape(), value.data_ptr(), gpu_of(value)
+            )
+        if not is_copied:
+            super()._bind_value(name, value)
+            self._note(self._input_places, name, value)
+
+    def _copy_in(
+        self, name: str, dtype: np.dtype | None, shape: Sequence[int], address: int, gpu: int
+    ) -> bool:
+        """Binds a copy of an input that onnxruntime would copy. Its buffer, and so its graph, is reused."""
+        if gpu == self.layout.gpu or not self.layout.inputs.get(name, True) or dtype not in ELEMENT_TYPES:
+            return False
+        copy = self._copies.get(name)
+        if copy is None or (copy.shape, copy.dtype) != (tuple(shape), dtype):
+            copy = DeviceArray.empty(self.layout.gpu, shape, dtype)
+        copy.copy_from(address, gpu)
+        wait_for_default_stream(copy.device)
+        self.bind_input(name, "cuda", copy.device, ELEMENT_TYPES[dtype], copy.shape, copy.address)
+        self._copies[name] = copy
+        return True
+
+    def _note(self, places: dict[str, _Place], name: str, value: Any) -> None:
+        if _is_tensor(value):
+            value = _Place(gpu_of(value), (value.data_ptr(), tuple(value.shape()), value.element_type()))
+        places[name] = value if isinstance(value, _Place) else _Place(HOST, None)
+        self._buffers_key = None
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, ort.OrtValue) and value.is_tensor()
+
+
+def _place(device_type: str, device_id: int, element_type: Any, shape: Any, address: int | None) -> _Place:
+    buffer = object() if address is None else (address, tuple(shape), element_type)
+    return _Place(HOST if device_type.lower() == "cpu" else device_id, buffer)
