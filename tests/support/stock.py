@@ -2,7 +2,7 @@
 
 import onnxruntime as ort
 
-from onnx_segops.runtime.feeds import _from_ort_value, _to_ort_value
+from onnx_segops.runtime.feeds import _to_ort_value, to_array
 from support.runners import options
 
 
@@ -11,4 +11,4 @@ def run_stock(model, feeds, threads=1):
     source = model if isinstance(model, str) else model.SerializeToString()
     session = ort.InferenceSession(source, options(threads), ["CPUExecutionProvider"])
     values = {name: _to_ort_value(array) for name, array in feeds.items()}
-    return [_from_ort_value(value) for value in session.run_with_ort_values(None, values)]
+    return [to_array(value) for value in session.run_with_ort_values(None, values)]
