@@ -56,6 +56,8 @@ class Placement:
 
     def apply(self, options: ort.SessionOptions) -> Providers | None:
         """Readies the options, and returns the ``providers`` argument, which would override theirs."""
+        if self.captures and options.execution_mode == ort.ExecutionMode.ORT_PARALLEL:
+            raise InvalidInputError("enable_cuda_graph needs the sequential execution mode")
         if self.is_on_cuda_provider:
             cuda.require_cuda_provider(options)
         elif self.device is not None:
@@ -130,7 +132,7 @@ def _device_of(gpu_options: Sequence[dict[Any, Any]], device_id: int | None) -> 
 def _check_device(device: int) -> None:
     if not 0 <= device < cuda.gpu_count():
         raise InvalidInputError(
-            f"device_id is {device}, expected one below {cuda.gpu_count()} (the GPUs here)"
+            f"device_id is {device}, expected 0 to {cuda.gpu_count() - 1} (the GPUs here)"
         )
 
 
@@ -164,6 +166,8 @@ def _place_on_gpu(named: dict[str, dict[Any, Any]], device: int) -> Placement:
     if named and not named.keys() & set(GPU_PROVIDERS):
         raise InvalidInputError(f"device_id conflicts with providers={list(named)}: it chooses a GPU")
     _check_device(device)
+    for option in named.get(OUR_PROVIDER, {}).keys() - {"device_id", "enable_cuda_graph"}:
+        _warn_once(f"{OUR_PROVIDER} ignores {option!r}: its options are device_id and enable_cuda_graph")
     captures = _asks_for_graphs(named)
     # The two cannot share a session. Given both, onnxruntime's runs our kernels and the standard ones.
     if (not named or CUDA_PROVIDER in named) and cuda.builtin_provider_works(device):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime as ort
 
-from onnx_segops.runtime.binding import Binding
+from onnx_segops.runtime.binding import Binding, gpu_named, is_tensor
 from onnx_segops.runtime.cuda_library import HOST, wait_for_default_stream
 from onnx_segops.runtime.device_arrays import DeviceArray
 from onnx_segops.runtime.feeds import Feeds, gpu_of
@@ -37,7 +37,7 @@ class _Place(NamedTuple):
 
 class GraphBinding(Binding):
     def __init__(self, session: ort.InferenceSession, feeds: Feeds, layout: Layout) -> None:
-        super().__init__(session, feeds)
+        super().__init__(session, feeds, layout.gpu if layout.is_on_cuda_provider else None)
         self.layout = layout
         # The next run puts these in the arena, so ``move_outputs`` must follow it.
         self.outputs_to_move: set[str] = set()
@@ -128,7 +128,7 @@ class GraphBinding(Binding):
         if isinstance(value, np.ndarray):
             is_copied = self._copy_in(name, value.dtype, value.shape, value.ctypes.data, HOST)
         else:
-            dtype = DTYPES.get(value.element_type()) if _is_tensor(value) else None
+            dtype = DTYPES.get(value.element_type()) if is_tensor(value) else None
             is_copied = dtype is not None and self._copy_in(
                 name, dtype, value.shape(), value.data_ptr(), gpu_of(value)
             )
@@ -151,17 +151,16 @@ class GraphBinding(Binding):
         self._copies[name] = copy
         return True
 
+    def _note_source(self, gpu: int) -> None:
+        """``_copy_in`` has made every upload, and waited for it."""
+
     def _note(self, places: dict[str, _Place], name: str, value: Any) -> None:
-        if _is_tensor(value):
+        if is_tensor(value):
             value = _Place(gpu_of(value), (value.data_ptr(), tuple(value.shape()), value.element_type()))
         places[name] = value if isinstance(value, _Place) else _Place(HOST, None)
         self._buffers_key = None
 
 
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, ort.OrtValue) and value.is_tensor()
-
-
 def _place(device_type: str, device_id: int, element_type: Any, shape: Any, address: int | None) -> _Place:
     buffer = object() if address is None else (address, tuple(shape), element_type)
-    return _Place(HOST if device_type.lower() == "cpu" else device_id, buffer)
+    return _Place(gpu_named(device_type, device_id), buffer)

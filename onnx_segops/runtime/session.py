@@ -123,6 +123,7 @@ class InferenceSession(ort.InferenceSession):
         self._run_native: Callable[..., Any] = (
             DeferredChecks(placement.captures) if placement.is_on_cuda_provider else directly
         )
+        self._cuda_provider_gpu = placement.device if placement.is_on_cuda_provider else None
         self._replays = None
         if placement.captures and placement.device is not None:
             self._replays = Replays(
@@ -276,11 +277,11 @@ class InferenceSession(ort.InferenceSession):
     def io_binding(self) -> ort.IOBinding:
         if self._replays:
             return self._on_whole_graph(GraphBinding, self._feeds, self._replays.layout)
-        return self._on_whole_graph(Binding, self._feeds)
+        return self._on_whole_graph(Binding, self._feeds, self._cuda_provider_gpu)
 
     def run_with_iobinding(self, iobinding: ort.IOBinding, run_options: ort.RunOptions | None = None) -> None:
         if isinstance(iobinding, Binding):
-            self._feeds.check_names(iobinding.bound)
+            iobinding.prepare_run()
         run = functools.partial(self._on_whole_graph, ort.InferenceSession.run_with_iobinding)
         (self._replays.run_bound if self._replays else self._run_native)(run, iobinding, run_options)
 

@@ -184,6 +184,11 @@ def test_the_other_ways_to_run(route):
         assert s.run_with_ort_values(None, values)[0].numpy().tolist() == [2 + last, 1]
     assert "gpu_graph_id=-1" in message_of(s.run, None, FEEDS, ort.RunOptions())
     assert "run_async cannot" in message_of(s.run_async, None, FEEDS, print, None)
+    parallel = options()
+    parallel.execution_mode = ort.ExecutionMode.ORT_PARALLEL
+    assert "sequential" in message_of(
+        segops.InferenceSession, MODEL, parallel, [(route, {"enable_cuda_graph": 1})]
+    )
 
 
 @by_route

@@ -1,6 +1,7 @@
 """Which provider a session gets, on cards and drivers that suit the kernels and on those that do not."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,42 @@ def test_a_bindings_synchronize_waits(route):
         with counting() as counts:
             synchronize()
         assert counts.waits == 1
+
+
+@by_route
+def test_bound_host_arrays_arrive_while_other_threads_run(route):
+    s = session_on(route, models.segment_reduce(row_shape=[]))
+
+    def bound_sum(k):
+        binding = s.io_binding()
+        binding.bind_output("reduced", "cuda", 0)
+        binding.bind_cpu_input("data", f([k, 1]))
+        binding.bind_cpu_input("segments", i([2]))
+        s.run(None, {"data": f([0]), "segments": i([1])})
+        s.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0].item()
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(bound_sum, range(1000))) == list(range(1, 1001))
+
+
+@needs_cuda_provider
+@pytest.mark.parametrize("captures", [False, True])
+def test_an_output_bound_on_the_host_follows_the_batch(captures):
+    s = session_on(CUDA_PROVIDER, models.segment_reduce(row_shape=[]), captures)
+    binding = s.io_binding()
+    binding.bind_output("reduced")
+    for count in (2, 3, 1):
+        binding.bind_cpu_input("data", np.full(count, count, np.float32))
+        binding.bind_cpu_input("segments", np.ones(count, np.int64))
+        s.run_with_iobinding(binding)
+        assert binding.copy_outputs_to_cpu()[0].tolist() == [count] * count
+
+
+@needs_our_provider
+def test_a_misspelt_option_gets_a_warning():
+    with pytest.warns(RuntimeWarning, match="ignores 'enable_cudagraph'"):
+        segops.InferenceSession(models.fetch(), providers=[(OUR_PROVIDER, {"enable_cudagraph": 1})])
 
 
 @by_route
