@@ -70,8 +70,8 @@ struct Job {
     partial.count = 0;
   }
 
-  SEGOPS_DEVICE void absorb(Partial& into, const Partial other) const {
-    SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) into.values[lane] =
+  SEGOPS_DEVICE void absorb(Partial& into, const Partial& other) const {
+    SEGOPS_ROLLED for (int lane = 0; lane < kPack; ++lane) into.values[lane] =
         combine(into.values[lane], other.values[lane]);
     into.count += other.count;
   }
@@ -114,7 +114,7 @@ struct Job {
 //
 // The threads of a turn read the same rows. Where there are enough of them, each finds one row and its
 // weight, in one access for the warp, and they hand these round by shuffles.
-template <class T, bool kSums, int kPack>
+template <int kRows, class T, bool kSums, int kPack>
 SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& division, Share share,
                              int64_t column, Acc<T> (&sums)[kPack]) {
   using A = Acc<T>;
@@ -123,7 +123,7 @@ SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& di
   const int across = division.across();
   const bool has_weights = kIsFloat && job.weights;
   const bool hands_round =
-      (job.members.data || job.source.data) && across >= kRowsAtOnce && job.weight_layout.stride == 1;
+      (job.members.data || job.source.data) && across >= kRows && job.weight_layout.stride == 1;
   int steps = share.count;
   if (hands_round) {
     for (int distance = across; distance < kWarp; distance *= 2) {
@@ -139,10 +139,10 @@ SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& di
   int count = 0;
   int64_t found_row[1] = {-1};
   A found_weight = 1;
-  SEGOPS_ROLLED for (int from = 0; from < steps; from += kRowsAtOnce) {
-    int64_t rows[kRowsAtOnce];
-    A factors[kRowsAtOnce];
-    SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) factors[k] = 1;
+  SEGOPS_ROLLED for (int from = 0; from < steps; from += kRows) {
+    int64_t rows[kRows];
+    A factors[kRows];
+    SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) factors[k] = 1;
     if (hands_round) {
       if ((from & (across - 1)) == 0) {
         found_row[0] = -1;
@@ -152,27 +152,27 @@ SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& di
           job.find_rows(found_row);
         }
       }
-      SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) rows[k] =
+      SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) rows[k] =
           __shfl_sync(kWholeWarp, found_row[0], from + k, across);
       if (has_weights) {
-        SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) factors[k] =
+        SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) factors[k] =
             __shfl_sync(kWholeWarp, found_weight, from + k, across);
       }
     } else {
       find_entries(job.members, share, from, rows);
       if (has_weights) {
-        SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) factors[k] =
+        SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) factors[k] =
             widen(weights[rows[k] * job.weight_layout.stride]);
       }
       job.find_rows(rows);
-      SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) rows[k] = from + k < share.count ? rows[k] : -1;
+      SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) rows[k] = from + k < share.count ? rows[k] : -1;
     }
 
-    Pack<T, kPack> packs[kRowsAtOnce] = {};
-    SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
+    Pack<T, kPack> packs[kRows] = {};
+    SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) {
       if (rows[k] >= 0) packs[k] = load_pack<kPack>(data + rows[k] * job.width);
     }
-    SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
+    SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) {
       if (rows[k] < 0) continue;
       ++count;
       SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
@@ -192,7 +192,7 @@ template <class T, bool kSums, int kPack>
 SEGOPS_DEVICE void reduce_short(const Job<T, kSums, kPack>& job, const Division& division, TeamTask task) {
   using A = Acc<T>;
   A sums[kPack];
-  int count = accumulate(job, division, task.share, task.column, sums);
+  int count = accumulate<kRowsAtOnce>(job, division, task.share, task.column, sums);
   SEGOPS_ROLLED for (int distance = division.across(); distance < division.team(); distance *= 2) {
     count += __shfl_xor_sync(kWholeWarp, count, distance);
     SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
@@ -207,13 +207,15 @@ SEGOPS_DEVICE void reduce_short(const Job<T, kSums, kPack>& job, const Division&
 // occupancy.
 template <class T, bool kSums, int kPack>
 SEGOPS_DEVICE void reduce_long(const Job<T, kSums, kPack>& job, const Division& division, WindowTask task) {
+  // Beside this function's own state, more rows of eight elements would not fit in the registers.
+  constexpr int kRows = kPack > 4 ? kRowsAtOnce / 2 : kRowsAtOnce;
   __shared__ typename Job<T, kSums, kPack>::Partial partials[kBlock];
   division.for_each_piece(task, [&](int64_t segment, Stretch piece) {
     auto& mine = partials[threadIdx.x];
     job.clear(mine);
     division.for_each_share(piece, [&](Share share) {
       Acc<T> sums[kPack];
-      mine.count += accumulate(job, division, share, division.column_in(task.chunk), sums);
+      mine.count += accumulate<kRows>(job, division, share, division.column_in(task.chunk), sums);
       SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
         mine.values[lane] = job.template combine<Wide<T>>(mine.values[lane], sums[lane]);
       }
