@@ -34,6 +34,7 @@ LEFT_OUT = [
     "-m=not large",
 ]
 NEED_PYTHON_BACKEND = (
+    "tests/cuda/test_provider.py::test_options_serve_the_gpu_and_then_the_cpu",
     "tests/test_cli.py::test_demo",
     "tests/test_cli.py::test_info",
     "tests/test_cli.py::test_run_writes_outputs_and_fetched_tensors[python]",
@@ -116,13 +117,14 @@ def main() -> int:
         print(f"== {name}", flush=True)
         row = ROWS[name]
         python = install(row, folder / name)
-        tests = [*LEFT_OUT, *(f"--deselect={test}" for test in row.deselected), *sys.argv[split + 1 :]]
+        left_out = [*LEFT_OUT, *(f"--deselect={test}" for test in row.deselected)]
+        tests = [*left_out, *sys.argv[split + 1 :]]
         runs = [(library, ["onnx_segops", "info"]), (library, ["pytest", "-q", *tests])]
         if row.runtime == "onnxruntime-gpu":
             emulator = str((arguments.emulator or build_emulator(folder / "emulator")).resolve())
             stand_ins = ["tools.stand_ins", str(python), "-m"]
             runs.append((emulator, [*stand_ins, "support.cuda_corpus", "8"]))
-            runs.append((emulator, [*stand_ins, "pytest", "-q", "tests/cuda", *LEFT_OUT]))
+            runs.append((emulator, [*stand_ins, "pytest", "-q", "tests/cuda", *left_out]))
         passed[name] = not any(
             subprocess.run(
                 [python, "-m", *command], cwd=ROOT, env=environment | {"SEGOPS_LIBRARY": used}
