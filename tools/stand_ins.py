@@ -4,7 +4,7 @@
 
 It builds stand-ins for the CUDA libraries that the provider needs, from the provider's undefined symbols.
 Those that tests/emulator/stand_ins.cc defines lead to the emulator, and the others return success.
-onnxruntime's own kernels cannot run, so this suits graphs of our operators. It needs readelf and a C
+onnxruntime's own kernels cannot run, so standard operators must stay on the CPU. It needs readelf and a C
 compiler, on x86-64.
 """
 
