@@ -17,7 +17,8 @@ class Binding(ort.IOBinding):
         # onnxruntime reads the values without holding them.
         self.bound: dict[str, Any] = {}
         self._is_uploading = False
-        self._unsized_host_outputs: set[str] = set()
+        # Under the CUDA provider, the outputs that are bound without an address, each with its GPU or HOST.
+        self._unsized_outputs: dict[str, int] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         self._bind_value(name, for_keeping(self._feeds.normalise_one(name, arr_on_cpu)))
@@ -42,13 +43,11 @@ class Binding(ort.IOBinding):
         buffer_ptr: int | None = None,
     ) -> None:
         super().bind_output(name, device_type, device_id, element_type, shape, buffer_ptr)
-        self._unsized_host_outputs.discard(name)
-        if self._gpu is not None and buffer_ptr is None and gpu_named(device_type, device_id) == HOST:
-            self._unsized_host_outputs.add(name)
+        self._note_output(name, gpu_named(device_type, device_id), element_type, shape, buffer_ptr)
 
     def bind_ortvalue_output(self, name: str, ortvalue: ort.OrtValue) -> None:
         super().bind_ortvalue_output(name, ortvalue)
-        self._unsized_host_outputs.discard(name)
+        self._unsized_outputs.pop(name, None)
 
     def clear_binding_inputs(self) -> None:
         super().clear_binding_inputs()
@@ -56,7 +55,7 @@ class Binding(ort.IOBinding):
 
     def clear_binding_outputs(self) -> None:
         super().clear_binding_outputs()
-        self._unsized_host_outputs.clear()
+        self._unsized_outputs.clear()
 
     def prepare_run(self) -> None:
         self._feeds.check_names(self.bound)
@@ -65,8 +64,9 @@ class Binding(ort.IOBinding):
             self.synchronize_inputs()
             self._is_uploading = False
         # onnxruntime 1.24 would copy a result of another size into the last run's array.
-        for name in self._unsized_host_outputs:
-            super().bind_output(name)
+        for name, gpu in self._unsized_outputs.items():
+            if gpu == HOST:
+                super().bind_output(name)
 
     def _bind_value(self, name: str, value: Any) -> None:
         if isinstance(value, ort.OrtValue):
@@ -76,6 +76,11 @@ class Binding(ort.IOBinding):
         self.bound[name] = value
         if self._gpu is not None:
             self._note_source(gpu_of(value) if is_tensor(value) else HOST)
+
+    def _note_output(self, name: str, gpu: int, element_type: Any, shape: Any, address: int | None) -> None:
+        self._unsized_outputs.pop(name, None)
+        if self._gpu is not None and address is None:
+            self._unsized_outputs[name] = gpu
 
     def _note_source(self, gpu: int) -> None:
         self._is_uploading |= self._gpu not in (None, gpu)

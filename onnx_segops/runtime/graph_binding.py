@@ -39,8 +39,6 @@ class GraphBinding(Binding):
     def __init__(self, session: ort.InferenceSession, feeds: Feeds, layout: Layout) -> None:
         super().__init__(session, feeds, layout.gpu if layout.is_on_cuda_provider else None)
         self.layout = layout
-        # The next run puts these in the arena, so ``move_outputs`` must follow it.
-        self.outputs_to_move: set[str] = set()
         self._copies: dict[str, DeviceArray] = {}
         self._input_places: dict[str, _Place] = {}
         self._output_places: dict[str, _Place] = {}
@@ -50,33 +48,15 @@ class GraphBinding(Binding):
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Any, buffer_ptr: int
     ) -> None:
-        place = _place(device_type, device_id, element_type, shape, buffer_ptr)
+        place = _place(gpu_named(device_type, device_id), element_type, shape, buffer_ptr)
         dtype = DTYPES.get(element_type) if isinstance(element_type, int) else np.dtype(element_type)
         if not self._copy_in(name, dtype, shape, buffer_ptr, place.gpu):
             super().bind_input(name, device_type, device_id, element_type, shape, buffer_ptr)
             self._note(self._input_places, name, place)
 
-    def bind_output(
-        self,
-        name: str,
-        device_type: str = "cpu",
-        device_id: int = 0,
-        element_type: Any = None,
-        shape: Any = None,
-        buffer_ptr: int | None = None,
-    ) -> None:
-        super().bind_output(name, device_type, device_id, element_type, shape, buffer_ptr)
-        place = _place(device_type, device_id, element_type, shape, buffer_ptr)
-        self._note(self._output_places, name, place)
-        self.outputs_to_move.discard(name)
-        is_in_arena = self.layout.is_on_cuda_provider and place.gpu == self.layout.gpu and buffer_ptr is None
-        if is_in_arena and name in self.layout.outputs:
-            self.outputs_to_move.add(name)
-
     def bind_ortvalue_output(self, name: str, ortvalue: ort.OrtValue) -> None:
         super().bind_ortvalue_output(name, ortvalue)
         self._note(self._output_places, name, ortvalue)
-        self.outputs_to_move.discard(name)
 
     def clear_binding_inputs(self) -> None:
         super().clear_binding_inputs()
@@ -86,14 +66,19 @@ class GraphBinding(Binding):
     def clear_binding_outputs(self) -> None:
         super().clear_binding_outputs()
         self._output_places.clear()
-        self.outputs_to_move.clear()
         self._buffers_key = None
+
+    @property
+    def outputs_to_move(self) -> set[str]:
+        """The next run puts these in the arena, so ``move_outputs`` must follow it."""
+        on_gpu = {name for name, gpu in self._unsized_outputs.items() if gpu == self.layout.gpu}
+        return on_gpu & self.layout.outputs.keys()
 
     def move_outputs(self) -> None:
         """After a run, gives the outputs that were bound without an address memory of their own."""
-        gpu = self.layout.gpu
+        gpu, names = self.layout.gpu, self.outputs_to_move
         for name, value in list(zip(self._output_places, self.get_outputs(), strict=True)):
-            if name in self.outputs_to_move:
+            if name in names:
                 shape, kind = value.shape(), value.element_type()
                 moved = ort.OrtValue.ortvalue_from_shape_and_type(shape, kind, "cuda", gpu)
                 DeviceArray(gpu, moved.data_ptr(), tuple(shape), DTYPES[kind]).copy_from(
@@ -151,6 +136,10 @@ class GraphBinding(Binding):
         self._copies[name] = copy
         return True
 
+    def _note_output(self, name: str, gpu: int, element_type: Any, shape: Any, address: int | None) -> None:
+        super()._note_output(name, gpu, element_type, shape, address)
+        self._note(self._output_places, name, _place(gpu, element_type, shape, address))
+
     def _note_source(self, gpu: int) -> None:
         """``_copy_in`` has made every upload, and waited for it."""
 
@@ -161,6 +150,6 @@ class GraphBinding(Binding):
         self._buffers_key = None
 
 
-def _place(device_type: str, device_id: int, element_type: Any, shape: Any, address: int | None) -> _Place:
+def _place(gpu: int, element_type: Any, shape: Any, address: int | None) -> _Place:
     buffer = object() if address is None else (address, tuple(shape), element_type)
-    return _Place(gpu_named(device_type, device_id), buffer)
+    return _Place(gpu, buffer)

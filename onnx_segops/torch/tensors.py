@@ -42,6 +42,5 @@ def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
 
 def device_of(signature_inputs: tuple[Input, ...], values: Any) -> torch.device:
     """Where results go: to the device of the data, or else of the first tensor."""
-    given = [pair for pair in zip(signature_inputs, values, strict=False) if torch.is_tensor(pair[1])]
-    data = [value for spec, value in given if spec.type.is_data]
-    return next((value.device for value in (*data, *(value for _, value in given))), torch.device("cpu"))
+    data = [value for spec, value in zip(signature_inputs, values, strict=False) if spec.type.is_data]
+    return next((value.device for value in (*data, *values) if torch.is_tensor(value)), torch.device("cpu"))

@@ -46,7 +46,7 @@ def test_device_tensors_go_in_and_come_out():
     binding.bind_input("x", "cuda", device, np.float32, [3], values["x"].data_ptr())
     binding.bind_output("y", "cuda", device)
     s.run_with_iobinding(binding)
-    y = binding.get_outputs()[0]._get_c_value()
+    (y,) = (value._get_c_value() for value in binding.get_outputs())
     assert y.__dlpack_device__() == (2, device)  # DLPack's number for CUDA.
     assert binding.copy_outputs_to_cpu()[0].tolist() == [1, 5]
 

@@ -60,7 +60,25 @@ def test_the_library_exports_only_its_entry_points_and_needs_no_python():
     exported = {line.split()[-1] for line in run("nm", "-D", "--defined-only", library).stdout.splitlines()}
     # The last two are what onnxruntime asks of an execution provider.
     allowed = {"RegisterCustomOps", "CreateEpFactories", "ReleaseEpFactory"}
-    assert "RegisterCustomOps" in exported and all(name.startswith("Segops") for name in exported - allowed)
+    allowed |= {
+        "SegopsAllocate",
+        "SegopsBeginRun",
+        "SegopsCanJoinCudaProvider",
+        "SegopsCopy",
+        "SegopsCountGpus",
+        "SegopsCreateGraphChecks",
+        "SegopsDescribe",
+        "SegopsDriverVersion",
+        "SegopsEndRun",
+        "SegopsFree",
+        "SegopsLastError",
+        "SegopsProbeGpu",
+        "SegopsReleaseGraphChecks",
+        "SegopsRunOperator",
+        "SegopsRuntimeVersion",
+        "SegopsWait",
+    }
+    assert "RegisterCustomOps" in exported and exported <= allowed
     undefined = [
         line.split()[-1] for line in run("nm", "-D", "--undefined-only", library).stdout.splitlines()
     ]
