@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from onnx_segops.schemas.graphs import model_nodes
+from onnx_segops.graph.graphs import model_nodes
 
 _INPUTS = "float[N, 4] h0, int64[E] source, int64[E] index, float[E, 4] x, int64[K] offsets, bool flag"
 _CONSTANTS = """int64 one = {1}, int64[1] first = {0}, int64[1] second = {1}, int64[1] last = {-1},

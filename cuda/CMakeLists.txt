@@ -3,7 +3,7 @@ file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cc)
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu)
 
 if(cuda_build STREQUAL "emulated")
-  set(emulator ${PROJECT_SOURCE_DIR}/tests/emulator)
+  set(emulator ${PROJECT_SOURCE_DIR}/tests/cuda/emulator)
   list(FILTER device_sources EXCLUDE REGEX "sort\\.cu$")
   list(FILTER host_sources EXCLUDE REGEX "driver\\.cc$")
   set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)

@@ -8,9 +8,9 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
+from onnx_segops.graph.analysis import analyse
+from onnx_segops.graph.authoring import make_model, make_node
 from onnx_segops.schemas import SIGNATURES
-from onnx_segops.schemas.analysis import analyse
-from onnx_segops.schemas.authoring import make_model, make_node
 from onnx_segops.schemas.checker import check_model
 from onnx_segops.schemas.facts import FRESH_PREFIX, Dim
 

@@ -5,6 +5,7 @@ Importing the package registers the schemas of the ``ai.segops`` domain with onn
 
 from onnx_segops import kernels, models
 from onnx_segops.errors import BackendUnavailableError, InvalidInputError, InvalidModelError
+from onnx_segops.graph.authoring import make_model, make_node
 from onnx_segops.kernels.reference import ReferenceEvaluator, reference_ops
 from onnx_segops.passes.lower import lower, make_portable
 from onnx_segops.passes.optimize import diagnose, optimize
@@ -12,7 +13,6 @@ from onnx_segops.passes.tap import tap
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
-from onnx_segops.schemas.authoring import make_model, make_node
 from onnx_segops.schemas.checker import check_model
 
 __version__ = "0.1.0"

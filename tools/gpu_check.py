@@ -107,7 +107,7 @@ def _benchmark(table: str, emulate: bool) -> Step:
 def _sanitizer(tool: str, seeds: int, stride: int) -> Step:
     # Refused allocations and spoiled captures are API errors that the tests cause on purpose.
     options = ["--error-exitcode=1", "--report-api-errors=no", f"--tool={tool}"]
-    return Step(tool, ["compute-sanitizer", *options, *_module("support.cuda_corpus", seeds, stride)])
+    return Step(tool, ["compute-sanitizer", *options, *_module("tests.support.cuda_corpus", seeds, stride)])
 
 
 def stages(part: str, folder: Path, emulate: bool) -> list[list[Step]]:
@@ -119,7 +119,7 @@ def stages(part: str, folder: Path, emulate: bool) -> list[list[Step]]:
         case "tests":
             selection = ["tests/cuda/test_provider.py", "-k", "device_tensors"]
             tests = ["tests/cuda", "--ignore=tests/cuda/test_emulator.py", "-n", min(6, os.cpu_count() or 1)]
-            corpus = _module("support.cuda_corpus", *((2, 10) if emulate else ()))
+            corpus = _module("tests.support.cuda_corpus", *((2, 10) if emulate else ()))
             pytest = _module("pytest", "-q", "--tb=short", *(selection if emulate else tests))
             return [[Step("corpus", corpus), Step("provider", pytest)]]
         case "sanitizers" if not emulate:
@@ -131,7 +131,7 @@ def stages(part: str, folder: Path, emulate: bool) -> list[list[Step]]:
             return [[_benchmark("models", emulate)]]
         case "architectures" if not emulate:
             library = f"SEGOPS_LIBRARY={folder / 'default' / _LIBRARY}"
-            corpus = ["env", library, *_module("support.cuda_corpus", 4, 5)]
+            corpus = ["env", library, *_module("tests.support.cuda_corpus", 4, 5)]
             return [[_build(part, folder / "default", "CUDA=on", "WERROR=ON")], [Step("default", corpus)]]
     return []
 
@@ -166,7 +166,7 @@ def main() -> int:
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     library = (arguments.library or folder / "native" / _LIBRARY).resolve()
-    path = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"SEGOPS_LIBRARY": str(library), "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
     environment["ORT_DISABLE_TELEMETRY"] = "1"
 

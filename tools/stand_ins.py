@@ -3,7 +3,7 @@
     SEGOPS_LIBRARY=emulated/libonnx_segops.so python -m tools.stand_ins pytest tests/cuda
 
 It builds stand-ins for the CUDA libraries that the provider needs, from the provider's undefined symbols.
-Those that tests/emulator/stand_ins.cc defines lead to the emulator, and the others return success.
+Those that tests/cuda/emulator/stand_ins.cc defines lead to the emulator, and the others return success.
 onnxruntime's own kernels cannot run, so standard operators must stay on the CPU. It needs readelf and a C
 compiler, on x86-64.
 """

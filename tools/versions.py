@@ -23,25 +23,25 @@ import onnx_segops
 ROOT = Path(__file__).resolve().parents[1]
 LEFT_OUT = [
     # These need torch or matplotlib.
-    "--ignore=tests/torch_export",
-    "--ignore=tests/test_against_torch.py",
-    "--ignore=tests/serving/test_serving_examples.py",
-    "--deselect=tests/test_docs.py::test_examples_run[torch.md]",
-    "--deselect=tests/test_cli.py::test_bench",
-    "--deselect=tests/passes/test_commands.py::test_the_whole_model_benchmark",
+    "--ignore=tests/torch",
+    "--ignore=tests/ops/test_against_torch.py",
+    "--ignore=tests/runtime/test_serving_examples.py",
+    "--deselect=tests/cli/test_docs.py::test_examples_run[torch.md]",
+    "--deselect=tests/cli/test_cli.py::test_bench",
+    "--deselect=tests/cli/test_commands.py::test_the_whole_model_benchmark",
     # These take long, and depend on no package's version.
     "--ignore=tests/cuda/test_emulator.py",
     "-m=not large",
 ]
 NEED_PYTHON_BACKEND = (
     "tests/cuda/test_provider.py::test_options_serve_the_gpu_and_then_the_cpu",
-    "tests/test_cli.py::test_demo",
-    "tests/test_cli.py::test_info",
-    "tests/test_cli.py::test_run_writes_outputs_and_fetched_tensors[python]",
+    "tests/cli/test_cli.py::test_demo",
+    "tests/cli/test_cli.py::test_info",
+    "tests/cli/test_cli.py::test_run_writes_outputs_and_fetched_tensors[python]",
 )
 MEET_OLD_FAULTS = (
     # Before 1.27, onnxruntime takes one overload of a local function for all of them.
-    "tests/passes/test_commands.py::test_portable_and_lower",
+    "tests/cli/test_commands.py::test_portable_and_lower",
     "tests/passes/test_exports.py::test_the_way_back[dlrm",
     "tests/passes/test_whole_models.py::test_portable_models_go_through_every_pass",
     # onnx 1.19's inference lists every axis that a shape input declares, until the memory is gone.
@@ -110,8 +110,7 @@ def main() -> int:
         parser.error(f"there is no row {unknown[0]}")
 
     folder, library = arguments.folder.resolve(), onnx_segops.get_library_path()
-    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": path}
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": str(ROOT)}
     passed = {}
     for name in arguments.rows or ROWS:
         print(f"== {name}", flush=True)
@@ -123,7 +122,7 @@ def main() -> int:
         if row.runtime == "onnxruntime-gpu":
             emulator = str((arguments.emulator or build_emulator(folder / "emulator")).resolve())
             stand_ins = ["tools.stand_ins", str(python), "-m"]
-            runs.append((emulator, [*stand_ins, "support.cuda_corpus", "8"]))
+            runs.append((emulator, [*stand_ins, "tests.support.cuda_corpus", "8"]))
             runs.append((emulator, [*stand_ins, "pytest", "-q", "tests/cuda", *left_out]))
         passed[name] = not any(
             subprocess.run(

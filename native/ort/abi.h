@@ -1,7 +1,7 @@
 // The part of onnxruntime's C ABI that we use, at API version 24.
 //
 // Its headers are in no wheel, and the ABI is append-only, so we declare it as a language binding would:
-// by position in the function table. tests/native/abi_check.cc compares all of it with the real headers.
+// by position in the function table. tests/runtime/abi_check.cc compares all of it with the real headers.
 #pragma once
 
 #include <cstddef>

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from onnx_segops.passes.findings import Finding
+from onnx_segops.passes.analysis.findings import Finding
 
 
 def print_findings(findings: Sequence[Finding], done: bool) -> None:

@@ -10,8 +10,8 @@ import onnx
 
 from onnx_segops.cli.files import check_output, whole_file
 from onnx_segops.errors import InvalidInputError, InvalidModelError
-from onnx_segops.schemas.files import extent_of, external_files, external_tensors, read_model
-from onnx_segops.schemas.graphs import copy_of
+from onnx_segops.graph.files import extent_of, external_files, external_tensors, read_model
+from onnx_segops.graph.graphs import copy_of
 
 _ALIGNMENT = 1 << 16  # So that onnxruntime can still map the weights, on Windows too.
 

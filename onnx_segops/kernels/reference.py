@@ -7,13 +7,13 @@ import onnx
 import onnx.reference
 from onnx.reference.op_run import OpRun
 
+from onnx_segops.graph.analysis import check_node, kept_outputs
+from onnx_segops.graph.files import read_model
+from onnx_segops.graph.graphs import node_label
+from onnx_segops.graph.inlining import inline_users
 from onnx_segops.kernels.dispatch import run
 from onnx_segops.schemas import DOMAIN, SIGNATURES
-from onnx_segops.schemas.analysis import check_node, kept_outputs
 from onnx_segops.schemas.facts import Fact
-from onnx_segops.schemas.files import read_model
-from onnx_segops.schemas.graphs import node_label
-from onnx_segops.schemas.inlining import inline_users
 
 
 class _Operator(OpRun):

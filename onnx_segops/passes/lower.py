@@ -9,17 +9,17 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
-from onnx_segops.passes import forms
-from onnx_segops.passes.builder import Builder
-from onnx_segops.passes.forms._call import Call
-from onnx_segops.passes.opsets import raise_opset
-from onnx_segops.passes.validation import standard_opset, validated
+from onnx_segops.graph.analysis import CheckedNode, analyse
+from onnx_segops.graph.authoring import IR_VERSION, OPSET
+from onnx_segops.graph.builder import Builder
+from onnx_segops.graph.files import ModelSource
+from onnx_segops.graph.graphs import Namer, copy_of, remove_where, walk_graphs
+from onnx_segops.graph.inlining import inline_users
+from onnx_segops.passes import lowering
+from onnx_segops.passes.analysis.validation import standard_opset, validated
+from onnx_segops.passes.lowering._call import Call
+from onnx_segops.passes.lowering._opsets import raise_opset
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.schemas.analysis import CheckedNode, analyse
-from onnx_segops.schemas.authoring import IR_VERSION, OPSET
-from onnx_segops.schemas.files import ModelSource
-from onnx_segops.schemas.graphs import Namer, copy_of, remove_where, walk_graphs
-from onnx_segops.schemas.inlining import inline_users
 
 _NEEDS_OVERLOADS = "this_model_needs_onnxruntime_1_27_or_the_segops_library"
 
@@ -133,7 +133,7 @@ def _standard_form(
         spec.name: ir.Value(name=name) for spec, name in zip(signature.inputs, inputs, strict=False) if name
     }
     facts = {spec.name: fact for spec, fact in zip(signature.inputs, node.inputs, strict=False) if fact}
-    form = importlib.import_module(f"{forms.__name__}.{signature.function_name}").form
+    form = importlib.import_module(f"{lowering.__name__}.{signature.function_name}").form
     results = form(Call(op, given, facts, node.attrs, len(outputs)))
     for name, result in zip(outputs, [results] if isinstance(results, ir.Value) else results, strict=False):
         if name:

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import onnx
 
-from onnx_segops.passes import tidying
-from onnx_segops.passes.conversion import to_ir, to_proto
-from onnx_segops.passes.findings import Finding
-from onnx_segops.passes.fusions import FUSIONS
-from onnx_segops.passes.hazards import hazards
+from onnx_segops.graph.analysis import analyse
+from onnx_segops.graph.conversion import to_ir, to_proto
+from onnx_segops.graph.files import ModelSource, folder_of, read_model
+from onnx_segops.graph.functions import FunctionKey, functions_using, key_of
+from onnx_segops.graph.graphs import copy_of, model_nodes
+from onnx_segops.graph.inlining import inline_functions, inline_users
+from onnx_segops.passes.analysis.findings import Finding
+from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.lower import make_portable
-from onnx_segops.passes.rewriting import Rewriter
-from onnx_segops.passes.validation import validated
+from onnx_segops.passes.patterns.hazards import hazards
+from onnx_segops.passes.rewrite import tidying
+from onnx_segops.passes.rewrite.driver import Rewriter
+from onnx_segops.passes.rewrite.rules import FUSIONS
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.schemas.analysis import analyse
-from onnx_segops.schemas.files import ModelSource, folder_of, read_model
-from onnx_segops.schemas.functions import FunctionKey, functions_using, key_of
-from onnx_segops.schemas.graphs import copy_of, model_nodes
-from onnx_segops.schemas.inlining import inline_functions, inline_users
 
 # Every rewrite and every hazard involves one of these.
 _SIGNS = {"CumSum", "GatherScatterReduce", "Loop", "Range", "Scatter", "ScatterElements", "ScatterND"}

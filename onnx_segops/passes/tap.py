@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import onnx
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.passes.validation import validated
+from onnx_segops.graph.authoring import make_node
+from onnx_segops.graph.files import ModelSource
+from onnx_segops.graph.graphs import Namer, copy_of, defined_names, import_opset, walk_graphs
+from onnx_segops.graph.inlining import inline_users
+from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.schemas.authoring import make_node
-from onnx_segops.schemas.files import ModelSource
-from onnx_segops.schemas.graphs import Namer, copy_of, defined_names, import_opset, walk_graphs
-from onnx_segops.schemas.inlining import inline_users
 
 
 def tap(model: ModelSource, names: Iterable[str]) -> onnx.ModelProto:

@@ -11,10 +11,10 @@ import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import BackendUnavailableError, InvalidInputError
+from onnx_segops.graph.authoring import make_model
 from onnx_segops.runtime.cuda_library import cuda_library
 from onnx_segops.runtime.library import load_library
 from onnx_segops.runtime.options import config_entry
-from onnx_segops.schemas.authoring import make_model
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 OUR_PROVIDER = "SegopsCudaExecutionProvider"

@@ -11,6 +11,7 @@ import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
+from onnx_segops.graph.files import ModelSource
 from onnx_segops.runtime import lifetime, python_backend
 from onnx_segops.runtime.backends import Placement, Providers
 from onnx_segops.runtime.cuda import holds_our_provider
@@ -18,7 +19,6 @@ from onnx_segops.runtime.failures import translate
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.options import arena_off, external_data_in, output_limit
 from onnx_segops.runtime.preparation import Prepared, prepare
-from onnx_segops.schemas.files import ModelSource
 
 Stamp = tuple[int, int] | None
 

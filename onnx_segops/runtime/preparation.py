@@ -7,15 +7,15 @@ import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
+from onnx_segops.graph.analysis import analyse
+from onnx_segops.graph.files import external_files, read_model
+from onnx_segops.graph.inlining import inline_users
 from onnx_segops.runtime import python_backend, type_probe
 from onnx_segops.runtime.cuda_graphs import refuse_sizes_from_data
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
 from onnx_segops.runtime.python_guards import is_memory_capped
 from onnx_segops.runtime.views import Views, find_views, take_out
-from onnx_segops.schemas.analysis import analyse
 from onnx_segops.schemas.facts import Fact
-from onnx_segops.schemas.files import external_files, read_model
-from onnx_segops.schemas.inlining import inline_users
 
 
 @dataclass

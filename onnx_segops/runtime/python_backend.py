@@ -12,12 +12,12 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from onnx_segops.errors import InvalidModelError
+from onnx_segops.graph.analysis import CheckedNode, kept_outputs
+from onnx_segops.graph.authoring import OPSET
+from onnx_segops.graph.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.runtime import pyops
 from onnx_segops.runtime.options import config_entry, output_limit
 from onnx_segops.schemas import DOMAIN, MOST_INPUTS
-from onnx_segops.schemas.analysis import CheckedNode, kept_outputs
-from onnx_segops.schemas.authoring import OPSET
-from onnx_segops.schemas.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.schemas.types import HALF, UNKNOWN
 
 _REGISTERED_ENTRY = "segops.python_ops_registered"

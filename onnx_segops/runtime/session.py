@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
+from onnx_segops.graph.files import ModelSource
 from onnx_segops.runtime import lifetime, pickling
 from onnx_segops.runtime.backends import Placement, Providers, place
 from onnx_segops.runtime.binding import Binding
@@ -26,7 +27,6 @@ from onnx_segops.runtime.options import default_options
 from onnx_segops.runtime.preparation import Prepared
 from onnx_segops.runtime.python_guards import guarded_run, is_memory_capped
 from onnx_segops.schemas.facts import Dim
-from onnx_segops.schemas.files import ModelSource
 from onnx_segops.schemas.types import tensor_type_string
 
 RunGraph = Callable[[Sequence[str], Mapping[str, Any], Any], list[Any]]

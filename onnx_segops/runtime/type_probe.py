@@ -6,10 +6,10 @@ import onnx
 import onnxruntime as ort
 from onnx import helper
 
+from onnx_segops.graph.analysis import CheckedNode
 from onnx_segops.runtime.backends import CPU_PROVIDER, why_unavailable
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
-from onnx_segops.schemas.analysis import CheckedNode
 from onnx_segops.schemas.types import ANY, UNKNOWN, tensor_type_string
 
 ELEMENT_TYPES_BY_STRING = {tensor_type_string(element_type): element_type for element_type in ANY}

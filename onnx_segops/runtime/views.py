@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from onnx_segops.graph.analysis import CheckedNode
+from onnx_segops.graph.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.kernels.dispatch import run
 from onnx_segops.schemas import SIGNATURES
-from onnx_segops.schemas.analysis import CheckedNode
 from onnx_segops.schemas.facts import Fact
-from onnx_segops.schemas.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.schemas.types import UNKNOWN
 
 _MOST_REMEMBERED = 1024

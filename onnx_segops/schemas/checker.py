@@ -5,9 +5,9 @@ import os
 import onnx
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.schemas.analysis import analyse
-from onnx_segops.schemas.files import ModelSource, read_model
-from onnx_segops.schemas.inlining import inline_users
+from onnx_segops.graph.analysis import analyse
+from onnx_segops.graph.files import ModelSource, read_model
+from onnx_segops.graph.inlining import inline_users
 
 
 def check_model(model: ModelSource) -> None:

@@ -11,9 +11,9 @@ import onnxruntime as ort
 import torch
 from onnx import helper
 
+from onnx_segops.graph.authoring import make_model, make_node
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import SIGNATURES, Signature
-from onnx_segops.schemas.authoring import make_model, make_node
 from onnx_segops.schemas.types import ELEMENT_TYPES
 from onnx_segops.torch import on_gpu
 from onnx_segops.torch.fake import count_outputs, labelled

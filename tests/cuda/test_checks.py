@@ -10,8 +10,8 @@ import pytest
 import onnx_segops as segops
 from onnx_segops import models
 from onnx_segops.runtime.cuda import CUDA_PROVIDER
-from support.case import Case
-from support.gpu import (
+from tests.support.case import Case
+from tests.support.gpu import (
     Resident,
     bare_session,
     by_route,
@@ -21,9 +21,9 @@ from support.gpu import (
     runs_standard_operators,
     session_on,
 )
-from support.graphs import parse
-from support.known_answers import f, i
-from support.runners import options, session
+from tests.support.graphs import parse
+from tests.support.known_answers import f, i
+from tests.support.runners import options, session
 
 pytestmark = needs_gpu
 

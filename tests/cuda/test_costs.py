@@ -5,7 +5,7 @@ import pytest
 
 from onnx_segops import models
 from onnx_segops.runtime.cuda import CUDA_PROVIDER
-from support.gpu import (
+from tests.support.gpu import (
     Resident,
     bare_session,
     by_route,
@@ -15,8 +15,8 @@ from support.gpu import (
     needs_gpu,
     session_on,
 )
-from support.graphs import parse
-from support.known_answers import f, i
+from tests.support.graphs import parse
+from tests.support.known_answers import f, i
 
 pytestmark = [needs_gpu, emulated]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-EMULATOR = Path(__file__).parents[1] / "emulator"
+EMULATOR = Path(__file__).parent / "emulator"
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator is for x86-64")
 
 

@@ -12,8 +12,8 @@ import onnx_segops as segops
 from onnx_segops import kernels, models
 from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER
 from onnx_segops.runtime.cuda_graphs import MOST_GRAPHS
-from support.corpus import VALID
-from support.gpu import (
+from tests.support.corpus import VALID
+from tests.support.gpu import (
     IS_EMULATED,
     Resident,
     bare_session,
@@ -28,9 +28,9 @@ from support.gpu import (
     runs_standard_operators,
     session_on,
 )
-from support.graphs import parse
-from support.known_answers import f, i
-from support.runners import options, session
+from tests.support.graphs import parse
+from tests.support.known_answers import f, i
+from tests.support.runners import options, session
 
 pytestmark = needs_gpu
 

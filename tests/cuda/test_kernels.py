@@ -8,11 +8,11 @@ from onnx_segops.runtime.device_arrays import DeviceArray
 from onnx_segops.runtime.direct_call import Operand, run_on_gpu
 from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES
-from support.case import Case
-from support.corpus import INVALID, VALID, without_memory_size
-from support.gpu import IS_EMULATED, message_of, needs_gpu
-from support.known_answers import f, i
-from support.runners import run_numpy, run_session
+from tests.support.case import Case
+from tests.support.corpus import INVALID, VALID, without_memory_size
+from tests.support.gpu import IS_EMULATED, message_of, needs_gpu
+from tests.support.known_answers import f, i
+from tests.support.runners import run_numpy, run_session
 
 pytestmark = needs_gpu
 

@@ -13,10 +13,10 @@ import onnx_segops as segops
 from onnx_segops import models
 from onnx_segops.runtime.cuda import OUR_PROVIDER
 from onnx_segops.runtime.cuda_library import cuda_library
-from support.gpu import emulated, needs_our_provider
-from support.graphs import parse
-from support.known_answers import f, i
-from support.runners import HAS_CUDA, options, python, session
+from tests.support.gpu import emulated, needs_our_provider
+from tests.support.graphs import parse
+from tests.support.known_answers import f, i
+from tests.support.runners import HAS_CUDA, options, python, session
 
 pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU, or the emulated build")
 
@@ -108,7 +108,7 @@ def test_large_weights_leave_the_pool_its_spare_memory():
     """The table fills half of the card. Later runs find their temporaries in the pool."""
     code = f"""
 import numpy as np, onnx, onnx_segops as segops
-from support.gpu import counting
+from tests.support.gpu import counting
 model = segops.models.embedding_bag()
 del model.graph.input[0]
 model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((2048, 64), np.float32), "table"))

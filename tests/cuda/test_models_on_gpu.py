@@ -12,8 +12,8 @@ from click.testing import CliRunner
 import onnx_segops as segops
 from onnx_segops.cli import cli
 from onnx_segops.runtime.cuda import CUDA_PROVIDER
-from support import exports
-from support.gpu import (
+from tests.support import exports
+from tests.support.gpu import (
     HAS_STAND_INS,
     IS_EMULATED,
     RUNTIME_VERSION,
@@ -23,7 +23,7 @@ from support.gpu import (
     needs_gpu,
     runs_standard_operators,
 )
-from support.runners import options
+from tests.support.runners import options
 
 pytestmark = needs_gpu
 

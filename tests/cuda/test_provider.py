@@ -10,10 +10,10 @@ import pytest
 import onnx_segops as segops
 from onnx_segops import kernels, models
 from onnx_segops.runtime.cuda import OUR_PROVIDER, add_our_provider, gpu_count
-from support.gpu import ROUTES, emulated, needs_our_provider, on_gpu, runs_standard_operators
-from support.graphs import parse
-from support.known_answers import f, i
-from support.runners import HAS_CUDA, options, python, session
+from tests.support.gpu import ROUTES, emulated, needs_our_provider, on_gpu, runs_standard_operators
+from tests.support.graphs import parse
+from tests.support.known_answers import f, i
+from tests.support.runners import HAS_CUDA, options, python, session
 
 pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU, or the emulated build")
 

@@ -13,7 +13,7 @@ from onnx_segops.runtime import backends
 from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER
 from onnx_segops.runtime.cuda_library import cuda_library
 from onnx_segops.runtime.device_arrays import DeviceArray
-from support.gpu import (
+from tests.support.gpu import (
     ROUTES,
     by_route,
     counting,
@@ -24,8 +24,8 @@ from support.gpu import (
     on_gpu,
     session_on,
 )
-from support.known_answers import f, i
-from support.runners import options, python
+from tests.support.known_answers import f, i
+from tests.support.runners import options, python
 
 pytestmark = needs_gpu
 

@@ -6,9 +6,9 @@ import pytest
 import onnx_segops as segops
 from onnx_segops import models
 from onnx_segops.schemas import SIGNATURES
-from support.case import BFLOAT16
-from support.corpus import VALID
-from support.gpu import IS_EMULATED, by_route, needs_gpu, session_on
+from tests.support.case import BFLOAT16
+from tests.support.corpus import VALID
+from tests.support.gpu import IS_EMULATED, by_route, needs_gpu, session_on
 
 torch = pytest.importorskip("torch")
 ops = pytest.importorskip("onnx_segops.torch")

@@ -5,9 +5,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx_segops as segops
-from support.rewrites import assert_same, check_left, check_rewrite, normal, ours, parse
-from support.runners import session
-from support.stock import run_stock
+from tests.support.rewrites import assert_same, check_left, check_rewrite, normal, ours, parse
+from tests.support.runners import session
+from tests.support.stock import run_stock
 
 ADD = 'ScatterND<reduction = "add">'
 ROWS = "(float[N, 4] base, int64[E] index, float[E, 4] x) => (float[N, 4] y)"

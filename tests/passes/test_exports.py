@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 import onnx_segops as segops
-from onnx_segops.schemas.graphs import model_nodes, walk_graphs
-from support.exports import EXPORTS, load, recorded
-from support.rewrites import assert_same, check_left, messages, operators, ours
-from support.runners import session
-from support.stock import run_stock
+from onnx_segops.graph.graphs import model_nodes, walk_graphs
+from tests.support.exports import EXPORTS, load, recorded
+from tests.support.rewrites import assert_same, check_left, messages, operators, ours
+from tests.support.runners import session
+from tests.support.stock import run_stock
 
 TWO_STEPS = {"GatherScatterReduce": 2}
 BECOMES = {

@@ -5,11 +5,11 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from onnx_segops.passes.meaning import sizes
-from onnx_segops.passes.meaning.facts import Facts
-from support.exports import load, recorded
-from support.rewrites import normal, parse
-from support.stock import run_stock
+from onnx_segops.passes.analysis import sizes
+from onnx_segops.passes.analysis.facts import Facts
+from tests.support.exports import load, recorded
+from tests.support.rewrites import normal, parse
+from tests.support.stock import run_stock
 
 
 def check_facts(proto, feeds):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import onnx_segops as segops
-from support.rewrites import assert_same, check_rewrite, normal, ours, parse
-from support.runners import session
-from support.stock import run_stock
+from tests.support.rewrites import assert_same, check_rewrite, normal, ours, parse
+from tests.support.runners import session
+from tests.support.stock import run_stock
 
 SIGNATURE = "(float[N, 4] base, int64[E, 1] index, float[E, 4] x, bool flag) => (float[N, 4] y)"
 FEEDS = {"base": normal(5, 4), "index": np.array([[3], [0], [3]]), "x": normal(3, 4), "flag": np.array(True)}

@@ -4,11 +4,11 @@ import onnx
 import pytest
 
 import onnx_segops as segops
+from onnx_segops.graph.graphs import model_nodes
 from onnx_segops.schemas import SIGNATURES
-from onnx_segops.schemas.graphs import model_nodes
-from support.corpus import VALID
-from support.random_cases import MAKERS, random_case
-from support.stock import run_stock
+from tests.support.corpus import VALID
+from tests.support.random_cases import MAKERS, random_case
+from tests.support.stock import run_stock
 
 
 @pytest.mark.parametrize("case", VALID, ids=str)

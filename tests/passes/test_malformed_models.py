@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 import onnx_segops as segops
-from support.commands import python
-from support.rewrites import parse
+from tests.support.commands import python
+from tests.support.rewrites import parse
 
 SIGNATURE = "(float[N, 4] base, int64[E, 1] index, float[E, 4] x) => (float[N, 4] y)"
 ADD = 'ScatterND<reduction = "add">'
@@ -65,6 +65,6 @@ def test_unsorted_nodes_are_accepted_as_onnxruntime_does():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the trials fork, and read /proc")
 def test_seeded_mutants():
-    ended = python("-m", "support.mutation_trials", "0", "12")
+    ended = python("-m", "tests.support.mutation_trials", "0", "12")
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert "same results after rewriting" in ended.stdout and "refused" in ended.stdout

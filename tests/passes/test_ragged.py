@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.rewrites import check_left, check_rewrite, normal, parse
+from tests.support.rewrites import check_left, check_rewrite, normal, parse
 
 FEEDS = {"x": normal(6, 3), "lengths": np.array([2, 0, 3, 1, 0])}
 SPARE_ROWS = {**FEEDS, "x": np.concatenate([FEEDS["x"], np.full((1, 3), np.inf, np.float32)])}

@@ -8,7 +8,7 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops.benchmarks.pass_scaling_models import FAMILIES
-from support.rewrites import check_rewrite, normal, ours, parse
+from tests.support.rewrites import check_rewrite, normal, ours, parse
 
 SIGNATURE = "(float[N, 4] base, int64[E] index, float[E, 4] x) => (float[N, 4] y)"
 ADD_ROWS = ' rows = Unsqueeze(index, last) y = ScatterND<reduction = "add">(base, rows, {}) '

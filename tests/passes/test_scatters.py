@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.rewrites import check_left, check_rewrite, messages, normal, operators, ours, parse
+from tests.support.rewrites import check_left, check_rewrite, messages, normal, operators, ours, parse
 
 INDEX = np.array([3, 0, -1, 3, 0, -5, 1])
 SOURCE = np.array([0, 4, -2, 1, 1, 2, -5])

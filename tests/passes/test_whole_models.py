@@ -6,10 +6,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx_segops as segops
-from support.exports import load, recorded
-from support.rewrites import assert_same, check_rewrite, normal, operators, ours, parse
-from support.runners import BACKENDS, session
-from support.stock import run_stock
+from tests.support.exports import load, recorded
+from tests.support.rewrites import assert_same, check_rewrite, normal, operators, ours, parse
+from tests.support.runners import BACKENDS, session
+from tests.support.stock import run_stock
 
 SIGNATURE = "(float[N, 4] base, int64[E] index, float[E, 4] x) => (float[N, 4] y)"
 FEEDS = {"base": normal(5, 4), "index": np.array([3, 0, -1, 3]), "x": normal(4, 4)}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from support import known_answers, refusals
-from support.case import Case
+from tests.support import known_answers, refusals
+from tests.support.case import Case
 
 DATA = Path(__file__).parents[1] / "data"
 

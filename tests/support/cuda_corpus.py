@@ -1,6 +1,6 @@
 """Runs the corpus and random calls on the cuda backend:
 
-    python -m support.cuda_corpus [SEEDS [STRIDE [SHARD SHARDS]]]
+    python -m tests.support.cuda_corpus [SEEDS [STRIDE [SHARD SHARDS]]]
 
 It needs no pytest, so that it runs under sanitizers, and on GPU machines with little installed.
 """
@@ -11,9 +11,9 @@ import sys
 
 import onnx_segops as segops
 from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
-from support.corpus import CASES, without_memory_size
-from support.random_cases import MAKERS, random_case
-from support.runners import run_session
+from tests.support.corpus import CASES, without_memory_size
+from tests.support.random_cases import MAKERS, random_case
+from tests.support.runners import run_session
 
 
 def refusal(case, backend):

@@ -1,6 +1,6 @@
 """Seeded damage to our nodes in valid models, which must give an error or a result, and never a crash.
 
-``PYTHONPATH=tests python -m support.damaged_nodes FIRST LAST`` tries those seeds, printing each as it begins.
+``python -m tests.support.damaged_nodes FIRST LAST`` tries those seeds, printing each as it begins.
 """
 
 import collections
@@ -14,11 +14,11 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 import onnx_segops as segops
+from onnx_segops.graph.graphs import model_nodes
 from onnx_segops.schemas import SIGNATURES
-from onnx_segops.schemas.graphs import model_nodes
-from support.known_answers import INT64_MAX, INT64_MIN
-from support.random_cases import MAKERS, random_case
-from support.runners import HOST_BACKENDS, session, stock_session
+from tests.support.known_answers import INT64_MAX, INT64_MIN
+from tests.support.random_cases import MAKERS, random_case
+from tests.support.runners import HOST_BACKENDS, session, stock_session
 
 _NUMBERS = [0, 1, -1, -2, 2, 3, 7, 65536, 2**31, 2**40, INT64_MAX, INT64_MIN]
 _VALUES = [*_NUMBERS, 0.5, "", "sum", "offsets", "NWC", b"\xff\0", [1.5], ["a"], [2, -1], [2**62] * 3]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 
-from support.corpus import DATA
+from tests.support.corpus import DATA
 
 FOLDER = DATA / "exports"
 EXPORTS = {entry["name"]: entry for entry in json.loads((FOLDER / "index.json").read_text()) if entry["file"]}

@@ -15,7 +15,7 @@ from onnx_segops.runtime.cuda_library import cuda_library, wait_for_default_stre
 from onnx_segops.runtime.device_arrays import DeviceArray
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas.types import ELEMENT_TYPES
-from support.runners import HAS_CUDA, options
+from tests.support.runners import HAS_CUDA, options
 
 IS_EMULATED = load_library().cuda == "emulated"
 HAS_STAND_INS = "SEGOPS_EMULATOR_STAND_INS" in os.environ
@@ -83,7 +83,7 @@ class Resident:
 
 
 class Counts(ctypes.Structure):
-    """As in tests/emulator/emulator.h."""
+    """As in tests/cuda/emulator/emulator.h."""
 
     _fields_ = tuple(
         (name, ctypes.c_int64) for name in ("launches", "sorts", "waits", "graph_launches", "pool_growths")

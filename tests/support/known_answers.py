@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.case import ANY, FLOATS, NUMBERS, Case
+from tests.support.case import ANY, FLOATS, NUMBERS, Case
 
 INF, NAN = np.inf, np.nan
 INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)

@@ -1,4 +1,4 @@
-"""Gives mutated models to every command that reads one: ``python -m support.mutation_trials FIRST COUNT``.
+"""Gives mutated models to every command: ``python -m tests.support.mutation_trials FIRST COUNT``.
 
 A command must refuse the model with one of our errors, or succeed. Where onnxruntime runs the mutant, what
 the commands wrote must give the same results. Each trial has processes of its own, with limits on memory
@@ -27,12 +27,12 @@ import onnxruntime as ort
 import onnx_segops as segops
 from onnx_segops.benchmarks.pass_scaling_models import FAMILIES
 from onnx_segops.cli import cli
-from onnx_segops.passes.validation import validated
-from support.exports import EXPORTS, load, recorded
-from support.mutations import mutant
-from support.random_cases import MAKERS, random_case
-from support.rewrites import assert_same, normal, ours
-from support.runners import session
+from onnx_segops.passes.analysis.validation import validated
+from tests.support.exports import EXPORTS, load, recorded
+from tests.support.mutations import mutant
+from tests.support.random_cases import MAKERS, random_case
+from tests.support.rewrites import assert_same, normal, ours
+from tests.support.runners import session
 
 _FEEDS = {
     "h0": normal(5, 4),

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnx_segops.schemas.graphs import defined_names, model_nodes, model_tensors, walk_graphs
+from onnx_segops.graph.graphs import defined_names, model_nodes, model_tensors, walk_graphs
 
 _NUMBERS = [0, 1, -1, 2, -2, 3, 0, 1, -1, 2**31, 10**12, 2**63 - 1, -(2**63)]
 _WORDS = ["add", "mul", "max", "min", "none", "sum", "mean", "offsets", "starts", "", "\N{SNOWMAN}"]

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from support.case import ANY, FLOATS, NUMBERS, Case
-from support.runners import run_numpy
+from tests.support.case import ANY, FLOATS, NUMBERS, Case
+from tests.support.runners import run_numpy
 
 # Around every vector size, and past one tile, one softmax slice and one reduction slice.
 ROW_SHAPES = [

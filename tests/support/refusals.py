@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from support.case import Case
-from support.known_answers import INT64_MAX, INT64_MIN, f, i, zeros
+from tests.support.case import Case
+from tests.support.known_answers import INT64_MAX, INT64_MIN, f, i, zeros
 
 
 def bad(name, op, inputs, error, num_outputs=None, **attrs):

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 
 import onnx_segops as segops
-from onnx_segops.schemas.graphs import model_nodes
-from support.runners import session
-from support.stock import run_stock
+from onnx_segops.graph.graphs import model_nodes
+from tests.support.runners import session
+from tests.support.stock import run_stock
 
 _CONSTANTS = """
     int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1}, int64[1] last = {-1},

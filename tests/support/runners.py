@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import unittest
+from pathlib import Path
 
 import onnxruntime as ort
 
@@ -52,9 +53,7 @@ def stock_session(model, threads=1, **entries):
 
 def python(code, **environment):
     """Runs code in a process of its own."""
-    path = os.pathsep.join(
-        filter(None, [os.environ.get("PYTHONPATH"), os.path.dirname(os.path.dirname(__file__))])
-    )
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
     environment = os.environ | {"PYTHONPATH": path} | environment
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
 

@@ -3,7 +3,7 @@
 import onnxruntime as ort
 
 from onnx_segops.runtime.feeds import _to_ort_value, to_array
-from support.runners import options
+from tests.support.runners import options
 
 
 def run_stock(model, feeds, threads=1):

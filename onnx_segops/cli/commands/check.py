@@ -5,11 +5,11 @@ import click
 
 from onnx_segops.cli.files import EXISTING_FILE
 from onnx_segops.cli.findings import print_findings
+from onnx_segops.graph.graphs import model_nodes
+from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.optimize import diagnose
-from onnx_segops.passes.validation import validated
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.checker import check_model
-from onnx_segops.schemas.graphs import model_nodes
 
 
 @click.command("check")

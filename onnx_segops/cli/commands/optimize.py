@@ -6,9 +6,9 @@ from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, report_written
 from onnx_segops.cli.findings import print_findings
 from onnx_segops.cli.model_files import check_target, write_model
 from onnx_segops.cli.verification import verify
+from onnx_segops.graph.files import read_model
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.optimize import rewrite
-from onnx_segops.schemas.files import read_model
 
 
 @click.command("optimize")

@@ -9,8 +9,8 @@ from onnx_segops.cli.arrays import parse_feed, read_feeds, write_arrays
 from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_output
 from onnx_segops.cli.model_files import files_of
 from onnx_segops.errors import InvalidInputError
+from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.tap import tap
-from onnx_segops.passes.validation import validated
 from onnx_segops.runtime.backends import BACKENDS
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.runtime.session import InferenceSession

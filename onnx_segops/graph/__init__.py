@@ -1,0 +1,1 @@
+"""Reads, walks, inlines, checks and builds graphs."""

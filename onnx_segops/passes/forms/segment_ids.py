@@ -1,8 +1,0 @@
-import onnx_ir as ir
-
-from onnx_segops.passes.forms import _rows
-from onnx_segops.passes.forms._call import Call
-
-
-def form(call: Call) -> ir.Value:
-    return _rows.segment_ids(call.op, _rows.offsets(call))

@@ -1,0 +1,1 @@
+"""What a group of nodes computes, however an exporter spells it. Nothing in this package changes a graph."""

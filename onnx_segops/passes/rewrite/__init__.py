@@ -1,0 +1,1 @@
+"""The rewrites of ``optimize``, in ``rules``, and the driver that applies them."""

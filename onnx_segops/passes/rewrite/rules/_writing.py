@@ -1,0 +1,57 @@
+"""Writes the operators that several fusions end in."""
+
+import functools
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_segops.passes.analysis.shapes import COUNTED
+from onnx_segops.passes.analysis.sizes import Size, product
+from onnx_segops.passes.patterns.idioms import Lookup
+from onnx_segops.passes.patterns.scatters import inputs_by_name
+from onnx_segops.passes.rewrite.site import Site
+from onnx_segops.schemas import SIGNATURES
+
+
+def changed(site: Site, node: ir.Node, op_type: str | None = None, /, **changes: Any) -> ir.Value:
+    """One of our nodes again, with other inputs and attributes, each given by name."""
+    signature = SIGNATURES[op_type or node.op_type]
+    given = {**inputs_by_name(node), **{a.name: a.value for a in node.attributes.values()}, **changes}
+    result = site.op.call(
+        signature.name,
+        *(given.get(spec.name) for spec in signature.inputs),
+        **{spec.name: given.get(spec.name) for spec in signature.attributes},
+    )
+    return counted(result) if node.meta.get(COUNTED) else result
+
+
+def counted(result: ir.Value) -> ir.Value:
+    result.producer().meta[COUNTED] = True  # type: ignore[union-attr]
+    return result
+
+
+def has_one_weight_per_row(site: Site, rows: Lookup) -> bool:
+    return all(product((site.facts[weight].shape or ())[1:]) == 1 for weight in rows.weights)
+
+
+def weights(site: Site, rows: Lookup, count: Size) -> ir.Value | None:
+    """The product of the lookup's weights, with ``count`` rows: a vector if each row has one."""
+    if not rows.weights:
+        return None
+    if has_one_weight_per_row(site, rows):
+        vectors = [site.vector(site.facts.flat(weight), count) for weight in rows.weights]
+        return functools.reduce(site.op.Mul, vectors)
+    whole = functools.reduce(site.op.Mul, rows.weights)
+    shapes = [site.facts[weight].shape or () for weight in rows.weights]
+    if any(shape[0] == count for shape in shapes):
+        return whole
+    return site.op.Expand(whole, site.shape([count, *[1] * (len(shapes[0]) - 1)]))
+
+
+def embedding_bag(
+    site: Site, rows: Lookup, count: Size, segments: ir.Value, empty: ir.Value | None, **attributes: Any
+) -> ir.Value:
+    index = site.vector(rows.index, count)
+    return site.op.EmbeddingBag(
+        rows.table, index, segments, weights(site, rows, count), empty, wrap_negative=1, **attributes
+    )

@@ -1,0 +1,154 @@
+"""A Loop that reduces one run of rows per iteration, into EmbeddingBag or SegmentReduce."""
+
+import numpy as np
+import onnx_ir as ir
+from onnx import TensorProto
+
+from onnx_segops.passes.analysis import sizes
+from onnx_segops.passes.analysis.contents import CASTS
+from onnx_segops.passes.analysis.nodes import attribute, kind, operands
+from onnx_segops.passes.analysis.shapes import TO_THE_END
+from onnx_segops.passes.patterns import bags, idioms, loops
+from onnx_segops.passes.patterns.bags import Bag, Bags
+from onnx_segops.passes.patterns.idioms import Lookup
+from onnx_segops.passes.rewrite.rules._writing import embedding_bag, has_one_weight_per_row
+from onnx_segops.passes.rewrite.site import Fusion, NearMiss, Site
+from onnx_segops.schemas.types import FLOAT
+
+
+def _rewrite(site: Site) -> ir.Value | None:
+    facts, op = site.facts, site.op
+    iterations = loops.iterations(facts, site.node)
+    found = bags.bags(facts, iterations) if iterations else None
+    if found is None:
+        loop = site.node if kind(site.node) == "Loop" else facts.made_by(site.node.inputs[0], "Loop")
+        inner = {kind(node) for node in attribute(loop, "body").all_nodes()} if loop else set()
+        is_result = (
+            loop is not site.node or len(site.node.inputs) <= 2
+        )  # Or it is reported where it is joined.
+        if is_result and "Slice" in inner and inner & bags.REDUCERS.keys():
+            raise NearMiss(
+                "the loop reduces slices, but is not known to reduce one run of rows per iteration"
+            )
+        return None
+    bag = found.usual
+    element_type = facts[bag.table or bag.rows].element_type
+    if element_type not in FLOAT:
+        raise NearMiss("its rows are not of a float type")
+    _check_known_bounds(site, found)
+    segments, encoding = _segments(site, found)
+    overshoots = bags.overshoots(facts, found)
+    if overshoots and bag.reduction != "mean":
+        segments = _to_the_end(site, found)
+
+    rows = _lookup(site, bag)
+    source = bag.rows if rows is None else rows.table
+    empty = None if bag.empty == int(bag.reduction == "prod") else site.scalar(bag.empty, source)
+    options = {"reduction": bag.reduction, "encoding": encoding}
+    if rows is None and bag.padding is None:
+        result = op.SegmentReduce(bag.rows, segments, empty, **options)
+    else:
+        padding = None if bag.padding is None else _padding(site, bag.padding, rows)
+        assert rows is not None
+        count = facts[bag.rows].rows or 0
+        if bag.weights is not None and facts[bag.weights].rows != count:
+            weights = op.Slice(bag.weights, [0], site.shape([count]))
+            result = op.EmbeddingBag(
+                rows.table, bag.rows, segments, weights, empty, wrap_negative=1, **options
+            )
+        else:
+            result = embedding_bag(site, rows, count, segments, empty, padding_idx=padding, **options)
+    if facts[source].element_type != element_type:
+        result = op.Cast(result, to=element_type)
+    return _recounted(site, found, result) if overshoots and bag.reduction == "mean" else result
+
+
+def _segments(site: Site, found: Bags) -> tuple[ir.Value, str]:
+    facts = site.facts
+    count = (facts[found.bounds].rows or 0) - 1
+    if found.count not in (count, sizes.at_least_zero(count)):
+        raise NearMiss("the loop is not known to take one iteration per bag")
+    joined = facts.made_by(found.bounds, "Concat")
+    if joined is not None and len(joined.inputs) == 2:
+        starts, end = operands(joined)
+        if facts[end].scalar in bags.row_counts(facts, found.usual.rows):
+            plain = idioms.elements(facts, starts)
+            return plain if facts[plain].rank == 1 else starts, "starts"
+    return found.bounds, "offsets"
+
+
+def _check_known_bounds(site: Site, found: Bags) -> None:
+    """Slice clips its bounds and counts negative ones from the end, and a model may rely on that."""
+    facts = site.facts
+    joined = facts.made_by(found.bounds, "Concat")
+    parts = [facts[part] for part in (operands(joined) if joined else [found.bounds])]
+    arrays = [part.array if part.ints is None else np.array(part.ints, np.int64) for part in parts]
+    rows = facts[found.usual.rows].rows
+    # Where the rows are not known, anything from the largest int32 on stands for "to the end".
+    last = rows if isinstance(rows, int) else 2**31 - 2
+    known = np.concatenate([[0], *(array for array in arrays if array is not None), [last]])
+    if (known[1:] < known[:-1]).any():
+        raise NearMiss("its constant bounds are not valid offsets: they decrease, or lie outside the rows")
+
+
+def _lookup(site: Site, bag: Bag) -> Lookup | None:
+    facts = site.facts
+    if bag.table is not None:
+        return Lookup(bag.table, bag.rows, () if bag.weights is None else (bag.weights,))
+    # The exporter takes other types through float32. That can go if the result is cast straight back.
+    result, rows = site.node.outputs[0], bags.without_cast(facts, bag.rows)
+    targets = {_cast_target(site, node) for node in result.consumers()}
+    if (
+        result.is_graph_output()
+        or targets != {facts[rows].element_type}
+        or facts[rows].element_type not in FLOAT
+    ):
+        rows = bag.rows
+    found = idioms.weighted_lookup(facts, rows)
+    return found if found is not None and has_one_weight_per_row(site, found) else None
+
+
+def _cast_target(site: Site, node: ir.Node) -> int | None:
+    if kind(node) not in CASTS:
+        return None
+    like = operands(node)[-1]
+    if node.op_type == "Cast":
+        return attribute(node, "to")
+    return site.facts[like].element_type if site.facts.scopes.can_read(site.node, like) else None
+
+
+def _padding(site: Site, padding: tuple[ir.Value, int, sizes.Size], rows: Lookup | None) -> int:
+    ids, number, wrap = padding
+    if rows is None or idioms.elements(site.facts, ids) is not rows.index:
+        raise NearMiss("the ids that it compares with the padding are not known to be those that it looks up")
+    height = site.facts[rows.table].rows
+    if wrap != height or number < 0 or (isinstance(height, int) and number >= height):
+        raise NearMiss(
+            "it does not treat a negative id as the padding row that it stands for, as EmbeddingBag does"
+        )
+    return number
+
+
+def _to_the_end(site: Site, found: Bags) -> ir.Value:
+    """The offsets, with the last bag extended to the last row unless it is empty."""
+    op, bounds = site.op, site.op.Cast(found.bounds, to=TensorProto.INT64)
+    start, end = op.Gather(bounds, [-2]), op.Gather(bounds, [-1])
+    rows = site.size(site.facts[found.usual.rows].rows or 0)
+    return op.Concat(op.Slice(bounds, [0], [-1]), op.Where(op.Equal(start, end), end, rows), axis=0)
+
+
+def _recounted(site: Site, found: Bags, means: ir.Value) -> ir.Value:
+    """The means, with the last divided by the count of all rows from its start on."""
+    op, rows = site.op, site.facts[found.usual.rows]
+    starts = op.Cast(op.Slice(found.bounds, [0], [-1]), to=TensorProto.INT64)
+    counts = [
+        op.Max(
+            op.Cast(op.Sub(op.Slice(bounds, [1], [TO_THE_END]), starts), to=rows.element_type),
+            site.scalar(1, found.usual.rows),
+        )
+        for bounds in (op.Cast(found.bounds, to=TensorProto.INT64), _to_the_end(site, found))
+    ]
+    return op.Mul(means, op.Reshape(op.Div(*counts), [-1] + [1] * (len(rows.shape or ()) - 1)))
+
+
+FUSION = Fusion(1, ("Loop", "ConcatFromSequence"), _rewrite)

@@ -1,0 +1,171 @@
+"""The normalising passes that run around the fusions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_segops.graph.builder import Builder
+from onnx_segops.passes.analysis.facts import Facts
+from onnx_segops.passes.analysis.nodes import attribute, kind, operands, reads, subgraphs
+from onnx_segops.passes.analysis.sizes import Sizes
+from onnx_segops.passes.rewrite.editing import REPLACES, Names, release, remove, substitute
+from onnx_segops.passes.rewrite.site import NearMiss, Site
+
+_MEASURES = ("Shape", "Size")
+
+
+def inline_decided_branches(model: ir.Model) -> None:
+    """Replaces each If whose condition is the same on every run by the branch that it takes."""
+    while choices := [node for node in model.graph.all_nodes() if kind(node) == "If"]:
+        facts = Facts(model)
+        decided = [(node, taken[0]) for node in choices if (taken := facts[operands(node)[0]].ints)]
+        if not decided:
+            return
+        names = Names(model)
+        for node, condition in reversed(decided):  # Inner ones first.
+            _inline(node, attribute(node, "then_branch" if condition else "else_branch"), names)
+        remove(node for node, _ in decided)
+
+
+def _inline(choice: ir.Node, branch: ir.Graph, names: Names) -> None:
+    graph, nodes, results = choice.graph, list(branch), list(branch.outputs)
+    assert graph is not None
+    constants = list(branch.initializers.values())
+    branch.outputs.clear()
+    branch.initializers.clear()
+    branch.remove(nodes)
+    # A sibling branch may use the same names.
+    for value in (*constants, *(output for node in nodes for output in node.outputs if output.name)):
+        value.name = names(value.name or "")
+        value.shape = value.shape if value.const_value is not None else None
+    for node in nodes:
+        node.name = names(node.name or node.op_type)
+    for value in constants:
+        graph.register_initializer(value)
+    copies = [ir.node("Identity", [result], name=names("Identity")) for result in results]
+    graph.insert_before(choice, [*nodes, *copies])
+    for output, copy in zip(choice.outputs, copies, strict=True):
+        substitute(output, copy.outputs[0], names)
+
+
+def remove_unneeded(model: ir.Model) -> None:
+    """Drops the nodes that no output needs, after taking shapes from tensors that are needed anyway."""
+    while _measure_elsewhere(model):
+        pass
+    needed = _needed(model.graph, through_measures=True)
+    remove(node for node in model.graph.all_nodes() if node not in needed)
+
+
+def _needed(graph: ir.Graph, through_measures: bool) -> set[ir.Node]:
+    """A Fetch is needed even if nothing reads it, and so is an operator of a domain that we do not know."""
+    needed: set[ir.Node] = set()
+    stack = [*_roots(graph)]
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in needed:
+            needed.add(node)
+            if through_measures or kind(node) not in _MEASURES:
+                stack += [value.producer() for value in operands(node)]
+            stack += [root for inner in subgraphs(node) for root in _roots(inner)]
+    return needed
+
+
+def _roots(graph: ir.Graph) -> Iterable[ir.Node | None]:
+    yield from (value.producer() for value in graph.outputs)
+    yield from (node for node in graph if kind(node) in ("", "Fetch"))
+
+
+def _measure_elsewhere(model: ir.Model) -> bool:
+    needed = _needed(model.graph, through_measures=False)
+    idle = [
+        node
+        for node in model.graph.all_nodes()
+        if kind(node) in _MEASURES and node in needed and operands(node)[0].producer() not in needed
+    ]
+    if not idle:
+        return False
+    facts, names = Facts(model), Names(model)
+    plans = [(node, plan) for node in idle if (plan := _measurement(node, facts, names))]
+    for node, plan in plans:
+        node.graph.insert_before(node, plan)  # type: ignore[union-attr]
+        substitute(node.outputs[0], plan[-1].outputs[0], names)
+    return bool(plans)
+
+
+def _measurement(node: ir.Node, facts: Facts, names: Names) -> list[ir.Node]:
+    """Nodes that give what a Shape or Size node does, from tensors that come before its input."""
+    source, made = operands(node)[0], list[ir.Node]()
+    measured, origin = facts[source].shape, source.producer()
+    if measured is None or origin is None or not facts.scopes.covers(origin):
+        return []
+    site = Site(origin, facts, Builder.appending_to(made, lambda op: names(f"{node.outputs[0].name}/{op}")))
+    try:
+        if node.op_type == "Shape":
+            site.shape(measured[attribute(node, "start", 0) : attribute(node, "end")])
+        else:
+            site.op.Identity(site.size(facts[source].size or 0))
+    except NearMiss:
+        for discarded in made:
+            release(discarded)
+        return []
+    return made
+
+
+def skip_copies(model: ir.Model) -> None:
+    """Removes the casts and other steps that hand on a fusion's result unchanged."""
+    facts, names = Facts(model), Names(model)
+    copies = []
+    for node in model.graph.all_nodes():
+        if kind(node) in ("Cast", "CastLike", "Identity"):
+            copy, original = node.outputs[0], facts.same(node.outputs[0])
+            source = original.producer()
+            if source is not None and REPLACES in source.meta:
+                copies.append((copy, original))
+    for copy, original in copies:
+        if not original.is_graph_output() and original.graph is copy.graph:
+            substitute(copy, original, names)
+
+
+def reconcile_declared_shapes(model: ir.Model) -> None:
+    """Deals with wrong shapes that an exporter declared, which inference can see through from now on.
+
+    Those of inner tensors go. An output keeps its declaration, behind a Reshape that hides its rank.
+    """
+    facts, names = Facts(model), Names(model)
+    declared = [
+        value for node in model.graph.all_nodes() for value in node.outputs if value.shape is not None
+    ]
+    for value in [value for value in declared if _contradicts(value.shape, facts[value].shape)]:
+        if not (value.is_graph_output() and value.graph is model.graph):
+            value.shape = None
+            continue
+        made, rank = list[ir.Node](), facts[value].rank
+        op = Builder.appending_to(made, lambda op_type: names(f"hide_rank/{op_type}"))
+        hidden = op.Reshape(value, op.Compress(op.Shape(value), np.ones(rank or 0, bool)))
+        model.graph.extend(made)
+        substitute(value, hidden, names)
+        value.shape = None
+        for node, position in list(hidden.uses()):
+            node.replace_input_with(position, value)
+
+
+def _contradicts(declared: ir.Shape | None, actual: Sizes | None) -> bool:
+    if declared is None or actual is None:
+        return False
+    pairs = zip(declared, actual, strict=False)
+    return len(declared) != len(actual) or any(
+        isinstance(a, int) and isinstance(b, int) and 0 <= a != b for a, b in pairs
+    )
+
+
+def used_initializers(model: ir.Model) -> set[ir.Value]:
+    used = {*model.graph.outputs, *(value for node in model.graph for value in reads(node))}
+    return {value for value in used if value.is_initializer()}
+
+
+def remove_initializers(candidates: set[ir.Value], model: ir.Model) -> None:
+    """Drops those of the candidates that nothing reads any more, unless they are inputs."""
+    for value in candidates - used_initializers(model):
+        if value.graph is not None and value.is_initializer() and not value.is_graph_input():
+            del value.graph.initializers[value.name]  # type: ignore[arg-type]
