@@ -11,9 +11,9 @@ import onnx
 
 from onnx_segops.benchmarks.harness import Bench, Call, last_of
 from onnx_segops.benchmarks.timing import median_times
-from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
-from onnx_segops.runtime.cuda_library import wait_for_default_stream
-from onnx_segops.runtime.device_arrays import DeviceArray
+from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
+from onnx_segops.runtime.backends.cuda.library import wait_for_default_stream
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
 from onnx_segops.runtime.library import load_library
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import SIGNATURES

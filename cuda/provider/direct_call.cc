@@ -1,4 +1,4 @@
-// Runs one operator on a caller's tensors and stream, with no session. runtime/direct_call.py is the caller.
+// Runs one operator on a caller's tensors and stream, with no session. backends/cuda/direct_call.py calls it.
 #include <cstring>
 
 #include "kernels/context.h"

@@ -1,4 +1,4 @@
-// What the library exports about GPUs, beside onnxruntime's entry points. runtime/cuda_library.py calls
+// What the library exports about GPUs, beside onnxruntime's entry points. backends/cuda/library.py calls
 // these.
 #include "core/op_table.h"
 #include "kernels/device.h"

@@ -4,7 +4,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from onnx_segops.runtime.cuda_library import HOST
+from onnx_segops.runtime.backends.cuda.library import HOST
 from onnx_segops.runtime.feeds import Feeds, for_keeping, gpu_of
 
 

@@ -5,7 +5,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from onnx_segops.runtime import lifetime, python_backend
+from onnx_segops.runtime import lifetime
+from onnx_segops.runtime.backends.python import rewriting
 
 Callback = Callable[[Any, Any, str], None]
 
@@ -18,7 +19,7 @@ def answering(callback: Callback, feeds: dict[str, Any]) -> Iterator[Callback]:
     def report(results: Any, data: Any, error: str) -> None:
         feeds.clear()  # onnxruntime reads the arrays without holding them, so they live until here.
         try:
-            callback(results, data, str(python_backend.original_error(error) or error))
+            callback(results, data, str(rewriting.original_error(error) or error))
         except SystemExit:  # As in any other thread.
             pass
         except BaseException:  # It would abort the process.

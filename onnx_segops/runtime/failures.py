@@ -5,7 +5,7 @@ import re
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from onnx_segops.errors import InvalidInputError, InvalidModelError
-from onnx_segops.runtime.python_backend import original_error
+from onnx_segops.runtime.backends.python.rewriting import original_error
 from onnx_segops.schemas import DOMAIN
 
 _OURS = re.compile(rf"{re.escape(DOMAIN)}\.\w+ node .*|session config entry segops\..*", re.DOTALL)

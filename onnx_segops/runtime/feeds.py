@@ -11,9 +11,9 @@ import onnxruntime as ort
 from onnx import TensorProto
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
-from onnx_segops.runtime.cuda_library import HOST, wait_for_default_stream
+from onnx_segops.runtime.backends.cuda.library import HOST, wait_for_default_stream
 from onnx_segops.runtime.failures import InvalidArgument
-from onnx_segops.runtime.type_probe import ELEMENT_TYPES_BY_STRING
+from onnx_segops.runtime.loading.type_probe import ELEMENT_TYPES_BY_STRING
 from onnx_segops.schemas.types import DTYPES, is_float, tensor_type_string
 
 BFLOAT16 = DTYPES[TensorProto.BFLOAT16]

@@ -14,9 +14,9 @@ from onnx.external_data_helper import load_external_data_for_tensor, uses_extern
 from onnx_segops.graph.files import external_files, read_model
 from onnx_segops.graph.graphs import model_tensors
 from onnx_segops.kernels.limits import LIMIT_ENTRY
-from onnx_segops.runtime.opening import Arguments
+from onnx_segops.runtime.loading.opening import Arguments
+from onnx_segops.runtime.loading.preparation import is_ort_format
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
-from onnx_segops.runtime.preparation import is_ort_format
 
 # More external data than this stays on disk. A protobuf cannot pass 2 GiB, and each worker would hold a copy.
 _LARGEST_CARRIED = 1 << 30

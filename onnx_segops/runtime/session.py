@@ -14,18 +14,18 @@ import onnxruntime as ort
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.files import ModelSource
 from onnx_segops.runtime import lifetime, pickling
-from onnx_segops.runtime.backends import Placement, Providers, place
+from onnx_segops.runtime.backends.choice import Placement, Providers, place
+from onnx_segops.runtime.backends.cuda.checks import DeferredChecks, directly
+from onnx_segops.runtime.backends.cuda.graph_binding import GraphBinding
+from onnx_segops.runtime.backends.cuda.graphs import Replays
+from onnx_segops.runtime.backends.python.guards import guarded_run, is_memory_capped
 from onnx_segops.runtime.binding import Binding
 from onnx_segops.runtime.callbacks import Callback, answering
-from onnx_segops.runtime.cuda_graphs import Replays
 from onnx_segops.runtime.failures import InvalidArgument, translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, for_keeping, run_with_bfloat16
-from onnx_segops.runtime.gpu_checks import DeferredChecks, directly
-from onnx_segops.runtime.graph_binding import GraphBinding
-from onnx_segops.runtime.opening import Arguments, opening, source_of, stamp
+from onnx_segops.runtime.loading.opening import Arguments, opening, source_of, stamp
+from onnx_segops.runtime.loading.preparation import Prepared
 from onnx_segops.runtime.options import default_options
-from onnx_segops.runtime.preparation import Prepared
-from onnx_segops.runtime.python_guards import guarded_run, is_memory_capped
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.types import tensor_type_string
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnx_segops.runtime.cuda import why_kernels_cannot_run
-from onnx_segops.runtime.direct_call import Operand, run_on_gpu
+from onnx_segops.runtime.backends.cuda.direct_call import Operand, run_on_gpu
+from onnx_segops.runtime.backends.cuda.providers import why_kernels_cannot_run
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas import Signature
 from onnx_segops.schemas.types import ELEMENT_TYPES

@@ -9,7 +9,7 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops import models
-from onnx_segops.runtime.cuda import CUDA_PROVIDER
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER
 from tests.support.case import Case
 from tests.support.gpu import (
     Resident,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_segops import models
-from onnx_segops.runtime.cuda import CUDA_PROVIDER
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER
 from tests.support.gpu import (
     Resident,
     bare_session,

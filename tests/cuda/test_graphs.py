@@ -10,8 +10,8 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops import kernels, models
-from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER
-from onnx_segops.runtime.cuda_graphs import MOST_GRAPHS
+from onnx_segops.runtime.backends.cuda.graphs import MOST_GRAPHS
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER, OUR_PROVIDER
 from tests.support.corpus import VALID
 from tests.support.gpu import (
     IS_EMULATED,

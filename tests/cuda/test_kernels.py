@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from onnx_segops.runtime.cuda_library import wait_for_default_stream
-from onnx_segops.runtime.device_arrays import DeviceArray
-from onnx_segops.runtime.direct_call import Operand, run_on_gpu
+from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
+from onnx_segops.runtime.backends.cuda.direct_call import Operand, run_on_gpu
+from onnx_segops.runtime.backends.cuda.library import wait_for_default_stream
 from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES
 from tests.support.case import Case

@@ -11,8 +11,8 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops import models
-from onnx_segops.runtime.cuda import OUR_PROVIDER
-from onnx_segops.runtime.cuda_library import cuda_library
+from onnx_segops.runtime.backends.cuda.library import cuda_library
+from onnx_segops.runtime.backends.cuda.providers import OUR_PROVIDER
 from tests.support.gpu import emulated, needs_our_provider
 from tests.support.graphs import parse
 from tests.support.known_answers import f, i

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import onnx_segops as segops
 from onnx_segops.cli import cli
-from onnx_segops.runtime.cuda import CUDA_PROVIDER
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER
 from tests.support import exports
 from tests.support.gpu import (
     HAS_STAND_INS,

@@ -9,7 +9,7 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops import kernels, models
-from onnx_segops.runtime.cuda import OUR_PROVIDER, add_our_provider, gpu_count
+from onnx_segops.runtime.backends.cuda.providers import OUR_PROVIDER, add_our_provider, gpu_count
 from tests.support.gpu import ROUTES, emulated, needs_our_provider, on_gpu, runs_standard_operators
 from tests.support.graphs import parse
 from tests.support.known_answers import f, i

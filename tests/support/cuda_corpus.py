@@ -10,7 +10,7 @@ import os
 import sys
 
 import onnx_segops as segops
-from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
 from tests.support.corpus import CASES, without_memory_size
 from tests.support.random_cases import MAKERS, random_case
 from tests.support.runners import run_session

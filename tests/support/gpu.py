@@ -10,9 +10,9 @@ import onnxruntime as ort
 import pytest
 
 import onnx_segops as segops
-from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
-from onnx_segops.runtime.cuda_library import cuda_library, wait_for_default_stream
-from onnx_segops.runtime.device_arrays import DeviceArray
+from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
+from onnx_segops.runtime.backends.cuda.library import cuda_library, wait_for_default_stream
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas.types import ELEMENT_TYPES
 from tests.support.runners import HAS_CUDA, options
@@ -46,7 +46,7 @@ def bare_session(route, model, captures=False, **entries):
     """onnxruntime's own session with the library."""
     settings = options(**entries)
     if route == OUR_PROVIDER:
-        segops.runtime.cuda.add_our_provider(settings, 0, captures)
+        segops.runtime.backends.cuda.providers.add_our_provider(settings, 0, captures)
     settings.register_custom_ops_library(segops.get_library_path())
     providers = None if route == OUR_PROVIDER else [(route, {"enable_cuda_graph": int(captures)})]
     return ort.InferenceSession(model.SerializeToString(), settings, providers, enable_fallback=0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnxruntime as ort
 
 import onnx_segops as segops
-from onnx_segops.runtime.backends import why_unavailable
+from onnx_segops.runtime.backends.choice import why_unavailable
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas import SIGNATURES
 

@@ -12,7 +12,7 @@ from onnx_segops.cli.display import print_table, with_progress
 from onnx_segops.cli.files import whole_file
 from onnx_segops.errors import BackendUnavailableError
 from onnx_segops.models import EXAMPLES
-from onnx_segops.runtime.backends import BACKENDS, why_unavailable
+from onnx_segops.runtime.backends.choice import BACKENDS, why_unavailable
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN
 

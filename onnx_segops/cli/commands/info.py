@@ -5,8 +5,13 @@ from importlib import metadata
 import click
 
 from onnx_segops import __version__
-from onnx_segops.runtime.backends import BACKENDS, why_unavailable
-from onnx_segops.runtime.cuda import CUDA_PROVIDER, OUR_PROVIDER, builtin_provider_works, gpu_count
+from onnx_segops.runtime.backends.choice import BACKENDS, why_unavailable
+from onnx_segops.runtime.backends.cuda.providers import (
+    CUDA_PROVIDER,
+    OUR_PROVIDER,
+    builtin_provider_works,
+    gpu_count,
+)
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION, SIGNATURES
 

@@ -11,7 +11,7 @@ from onnx_segops.cli.model_files import files_of
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.tap import tap
-from onnx_segops.runtime.backends import BACKENDS
+from onnx_segops.runtime.backends.choice import BACKENDS
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.runtime.session import InferenceSession
 

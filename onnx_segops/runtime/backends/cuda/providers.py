@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from onnx_segops.errors import BackendUnavailableError, InvalidInputError
 from onnx_segops.graph.authoring import make_model
-from onnx_segops.runtime.cuda_library import cuda_library
+from onnx_segops.runtime.backends.cuda.library import cuda_library
 from onnx_segops.runtime.library import load_library
 from onnx_segops.runtime.options import config_entry
 

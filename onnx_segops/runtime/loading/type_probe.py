@@ -7,7 +7,7 @@ import onnxruntime as ort
 from onnx import helper
 
 from onnx_segops.graph.analysis import CheckedNode
-from onnx_segops.runtime.backends import CPU_PROVIDER, why_unavailable
+from onnx_segops.runtime.backends.choice import CPU_PROVIDER, why_unavailable
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.schemas.types import ANY, UNKNOWN, tensor_type_string

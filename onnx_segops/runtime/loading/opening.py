@@ -12,13 +12,14 @@ import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.files import ModelSource
-from onnx_segops.runtime import lifetime, python_backend
-from onnx_segops.runtime.backends import Placement, Providers
-from onnx_segops.runtime.cuda import holds_our_provider
+from onnx_segops.runtime import lifetime
+from onnx_segops.runtime.backends.choice import Placement, Providers
+from onnx_segops.runtime.backends.cuda.providers import holds_our_provider
+from onnx_segops.runtime.backends.python import rewriting
 from onnx_segops.runtime.failures import translate
 from onnx_segops.runtime.library import get_library_path
+from onnx_segops.runtime.loading.preparation import Prepared, prepare
 from onnx_segops.runtime.options import arena_off, external_data_in, output_limit
-from onnx_segops.runtime.preparation import Prepared, prepare
 
 Stamp = tuple[int, int] | None
 
@@ -72,7 +73,7 @@ def opening(
         prepared = prepare(arguments.source, placement.backend, options, run_only, placement.captures)
         providers = placement.apply(options)
         if placement.backend == "python":
-            python_backend.register(options)
+            rewriting.register(options)
         else:
             options.register_custom_ops_library(get_library_path())
         stack.enter_context(external_data_in(prepared.data_folder, options, keep=arguments.owns_options))

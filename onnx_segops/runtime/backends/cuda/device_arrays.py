@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from onnx_segops.runtime.cuda_library import HOST, check, cuda_library
+from onnx_segops.runtime.backends.cuda.library import HOST, check, cuda_library
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.analysis import CheckedNode, kept_outputs
 from onnx_segops.graph.authoring import OPSET
 from onnx_segops.graph.graphs import Namer, import_opset, remove_where, use_counts
-from onnx_segops.runtime import pyops
+from onnx_segops.runtime.backends.python import pyops
 from onnx_segops.runtime.options import config_entry, output_limit
 from onnx_segops.schemas import DOMAIN, MOST_INPUTS
 from onnx_segops.schemas.types import HALF, UNKNOWN

@@ -11,8 +11,8 @@ from typing import Any
 import onnxruntime as ort
 
 from onnx_segops.errors import BackendUnavailableError, InvalidInputError
-from onnx_segops.runtime import cuda
-from onnx_segops.runtime.cuda import CUDA_PROVIDER, GPU_PROVIDERS, OUR_PROVIDER
+from onnx_segops.runtime.backends.cuda import providers as cuda
+from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER, GPU_PROVIDERS, OUR_PROVIDER
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas.signature import DOMAIN, one_of
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime as ort
 
+from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
+from onnx_segops.runtime.backends.cuda.library import HOST, wait_for_default_stream
 from onnx_segops.runtime.binding import Binding, gpu_named, is_tensor
-from onnx_segops.runtime.cuda_library import HOST, wait_for_default_stream
-from onnx_segops.runtime.device_arrays import DeviceArray
 from onnx_segops.runtime.feeds import Feeds, gpu_of
 from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from onnx_segops.runtime.cuda_library import check, cuda_library
+from onnx_segops.runtime.backends.cuda.library import check, cuda_library
 
 
 class DeferredChecks:

@@ -10,11 +10,12 @@ from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.files import external_files, read_model
 from onnx_segops.graph.inlining import inline_users
-from onnx_segops.runtime import python_backend, type_probe
-from onnx_segops.runtime.cuda_graphs import refuse_sizes_from_data
+from onnx_segops.runtime.backends.cuda.graphs import refuse_sizes_from_data
+from onnx_segops.runtime.backends.python import rewriting
+from onnx_segops.runtime.backends.python.guards import is_memory_capped
+from onnx_segops.runtime.loading import type_probe
+from onnx_segops.runtime.loading.views import Views, find_views, take_out
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
-from onnx_segops.runtime.python_guards import is_memory_capped
-from onnx_segops.runtime.views import Views, find_views, take_out
 from onnx_segops.schemas.facts import Fact
 
 
@@ -72,7 +73,7 @@ def prepare(
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in columns.values() if n not in outputs)
     kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in views.parts]
     if backend == "python":
-        python_backend.rewrite(model, kept, options, run_only)
+        rewriting.rewrite(model, kept, options, run_only)
     take_out(model, views)
     calls_python = backend == "python" and bool(kept)
     return Prepared(

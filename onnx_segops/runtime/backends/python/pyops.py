@@ -27,7 +27,7 @@ from onnx_segops.errors import InvalidInputError
 from onnx_segops.kernels.dispatch import run
 from onnx_segops.kernels.limits import out_of_memory
 from onnx_segops.runtime import lifetime
-from onnx_segops.runtime.python_guards import require_memory
+from onnx_segops.runtime.backends.python.guards import require_memory
 from onnx_segops.schemas import MOST_INPUTS, SIGNATURES, Signature
 from onnx_segops.schemas.types import DTYPES, HALF
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
-from onnx_segops.runtime.cuda_library import check, cuda_library
+from onnx_segops.runtime.backends.cuda.library import check, cuda_library
 from onnx_segops.schemas import DOMAIN, Signature
 
 

@@ -1,0 +1,1 @@
+"""What runs a session's ``ai.segops`` nodes: cpu, cuda or python."""

@@ -1,0 +1,1 @@
+"""The compiled GPU kernels, under onnxruntime's CUDA provider or our own."""

@@ -1,0 +1,1 @@
+"""The numpy kernels, called through onnxruntime-extensions."""
