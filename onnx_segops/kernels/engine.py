@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from onnx_segops.kernels.limits import blocks
+from onnx_segops.schemas import reductions
 from onnx_segops.schemas.segments import offsets_of
 from onnx_segops.schemas.types import is_float
 
@@ -55,7 +56,8 @@ def reduce(
     if initial is not None:
         output = initial.copy()
     else:
-        output = np.full(shape, int(reduction == "prod") if empty_value is None else empty_value, data.dtype)
+        fill = reductions.empty_value(reduction) if empty_value is None else empty_value
+        output = np.full(shape, fill, data.dtype)
     if output.size == 0:
         return output
     # Only the segments that have entries get an accumulator: a request can ask for any number of others.

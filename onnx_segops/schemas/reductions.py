@@ -46,12 +46,17 @@ NUM_SEGMENTS = Input(
 )
 
 
-def empty_value(variable: TypeVariable) -> Input:
+def empty_value(reduction: str) -> int:
+    """The result for an empty segment, unless the input of that name gives another."""
+    return int(reduction == "prod")
+
+
+def empty_value_input(variable: TypeVariable) -> Input:
     doc = "0-D: the result for an empty segment. The default is 0, or 1 for `prod`."
     return Input("empty_value", variable, doc, rank=(0, 0), optional=True)
 
 
-def initial(variable: TypeVariable) -> Input:
+def initial_input(variable: TypeVariable) -> Input:
     doc = "[N, ...]: a starting row per segment; see `include_initial`."
     return Input("initial", variable, doc, rank=(1, None), optional=True)
 

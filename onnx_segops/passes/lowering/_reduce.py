@@ -5,6 +5,7 @@ import onnx_ir as ir
 from onnx_segops.graph.builder import Builder
 from onnx_segops.passes.lowering import _rows
 from onnx_segops.passes.lowering._call import Call
+from onnx_segops.schemas.reductions import empty_value
 from onnx_segops.schemas.types import INDEX
 
 _SCATTERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
@@ -21,7 +22,7 @@ def reduce(call: Call, data: ir.Value, index: ir.Value, count: ir.Value, like: s
     elif reduction in ("max", "min"):
         start = _a_row_of_each(op, data, index, count)
     else:
-        start = _filled(op, int(reduction == "prod"), data, count)
+        start = _filled(op, empty_value(reduction), data, count)
     result = _scatter(op, start, index, data, _SCATTERS[reduction])
     if reduction in ("max", "min") and call.facts[like].element_type not in INDEX:
         # onnxruntime's max and min lose a NaN or keep it, depending on where it stands. A sum keeps it.

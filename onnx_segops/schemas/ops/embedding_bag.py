@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.schemas.facts import Shape, format_shape, require_shape
-from onnx_segops.schemas.reductions import REDUCTION, WRAP_NEGATIVE, check_indices, empty_value
+from onnx_segops.schemas.reductions import REDUCTION, WRAP_NEGATIVE, check_indices, empty_value_input
 from onnx_segops.schemas.segments import ENCODING, SEGMENTS, describe
 from onnx_segops.schemas.signature import Attribute, Call, Input, Output, Signature, data_type, index_type
 from onnx_segops.schemas.types import FLOAT
@@ -36,7 +36,7 @@ SIGNATURE = Signature(
         Input("indices", index_type("indices"), "[T], or [N, L] with `segments` omitted.", rank=(1, 2)),
         replace(SEGMENTS, optional=True),
         Input("weights", T, "One per index, under every reduction.", rank=(1, 2), optional=True),
-        empty_value(T),
+        empty_value_input(T),
     ),
     outputs=(Output("bags", T, "[N, ...]."),),
     attributes=(

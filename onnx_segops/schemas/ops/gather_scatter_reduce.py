@@ -41,7 +41,7 @@ SIGNATURE = Signature(
         Input("source", index_type("source"), "[T]: the row of `data` that each entry reads.", rank=(1, 1)),
         reductions.INDEX_INPUT,
         reductions.NUM_SEGMENTS,
-        reductions.initial(T),
+        reductions.initial_input(T),
         Input(
             "weights",
             T,
@@ -50,7 +50,7 @@ SIGNATURE = Signature(
             rank=(1, None),
             optional=True,
         ),
-        reductions.empty_value(T),
+        reductions.empty_value_input(T),
     ),
     outputs=(Output("reduced", T, "[N, ...]."),),
     attributes=(reductions.REDUCTION, reductions.WRAP_NEGATIVE, reductions.INCLUDE_INITIAL),

@@ -1,5 +1,5 @@
 from onnx_segops.schemas.facts import Shape
-from onnx_segops.schemas.reductions import REDUCTION, check_integer_data, empty_value
+from onnx_segops.schemas.reductions import REDUCTION, check_integer_data, empty_value_input
 from onnx_segops.schemas.segments import ENCODING, SEGMENTS, describe
 from onnx_segops.schemas.signature import Call, Input, Output, Signature, data_type
 from onnx_segops.schemas.types import NUMBER
@@ -16,7 +16,7 @@ def _shapes(call: Call) -> list[Shape | None]:
 SIGNATURE = Signature(
     "SegmentReduce",
     "Reduces each run of consecutive rows to one row.",
-    inputs=(Input("data", T, "[T, ...].", rank=(1, None)), SEGMENTS, empty_value(T)),
+    inputs=(Input("data", T, "[T, ...].", rank=(1, None)), SEGMENTS, empty_value_input(T)),
     outputs=(Output("reduced", T, "[N, ...]."),),
     attributes=(REDUCTION, ENCODING),
     rule=_shapes,
