@@ -19,4 +19,5 @@ def print_findings(findings: Sequence[Finding], done: bool) -> None:
         if chosen := [finding for finding in findings if finding.kind == kind]:
             click.echo(f"{heading}:")
         for finding in chosen:
-            click.echo(f"  {finding.node}{' ->' if kind == 'rewrite' else ':'} {finding.message}")
+            rule = f" [{finding.rule}]" if finding.rule else ""
+            click.echo(f"  {finding.node}{' ->' if kind == 'rewrite' else ':'} {finding.message}{rule}")

@@ -127,8 +127,7 @@ def _refusal(overloads: list[onnx.FunctionProto]) -> onnx.FunctionProto:
 def _standard_form(
     node: CheckedNode, inputs: Sequence[str], outputs: Sequence[str], namer: Namer, prefix: str = ""
 ) -> list[onnx.NodeProto]:
-    signature, made = node.signature, list[ir.Node]()
-    op = Builder.appending_to(made, lambda op_type: namer(prefix + op_type))
+    signature, op = node.signature, Builder(lambda op_type: namer(prefix + op_type))
     given = {
         spec.name: ir.Value(name=name) for spec, name in zip(signature.inputs, inputs, strict=False) if name
     }
@@ -138,7 +137,7 @@ def _standard_form(
     for name, result in zip(outputs, [results] if isinstance(results, ir.Value) else results, strict=False):
         if name:
             result.name = name
-    return [ir.serde.serialize_node(standard) for standard in _needed(made, set(outputs))]
+    return [ir.serde.serialize_node(standard) for standard in _needed(op.nodes, set(outputs))]
 
 
 def _needed(nodes: list[ir.Node], names: set[str]) -> list[ir.Node]:

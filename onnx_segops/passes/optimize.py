@@ -1,7 +1,6 @@
 """``optimize`` and ``diagnose``."""
 
-import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,21 +9,19 @@ import onnx
 from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.conversion import to_ir, to_proto
 from onnx_segops.graph.files import ModelSource, folder_of, read_model
-from onnx_segops.graph.functions import FunctionKey, functions_using, key_of
+from onnx_segops.graph.functions import FunctionKey, calls_by_function, functions_using, key_of
 from onnx_segops.graph.graphs import copy_of, model_nodes
 from onnx_segops.graph.inlining import inline_functions, inline_users
+from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.lower import make_portable
-from onnx_segops.passes.patterns.hazards import hazards
+from onnx_segops.passes.patterns.hazards import TRIGGERS, hazards
 from onnx_segops.passes.rewrite import tidying
 from onnx_segops.passes.rewrite.driver import Rewriter
-from onnx_segops.passes.rewrite.rules import FUSIONS
+from onnx_segops.passes.rewrite.rule import Stage
+from onnx_segops.passes.rewrite.rules import REWRITES
 from onnx_segops.schemas import DOMAIN
-
-# Every rewrite and every hazard involves one of these.
-_SIGNS = {"CumSum", "GatherScatterReduce", "Loop", "Range", "Scatter", "ScatterElements", "ScatterND"}
-_SIGNS |= {"ScatterReduce", "ScatterSoftmax", "Less", "Greater"}
 
 
 @dataclass
@@ -33,7 +30,7 @@ class Outcome:
 
     model: onnx.ModelProto | None
     findings: list[Finding]
-    fusions: int = 0
+    rewrites: int = 0
 
 
 def optimize(model: ModelSource) -> onnx.ModelProto:
@@ -50,14 +47,15 @@ def diagnose(model: ModelSource) -> list[Finding]:
 
 
 def rewrite(source: ModelSource) -> Outcome:
-    """Rewrites the model, inlining no more local functions than it takes to get every fusion."""
+    """Rewrites the model, inlining no more local functions than it takes to get every rewrite."""
     with validated(source) as proto:
         return _rewrite(proto, folder_of(source))
 
 
 def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
     analyse(inline_users(proto))
-    if not any(node.op_type in _SIGNS for node in model_nodes(proto)):
+    operators = {node.op_type for node in model_nodes(proto)}
+    if TRIGGERS.isdisjoint(operators) and not _may_match(operators):
         return Outcome(None, [])
     for node in model_nodes(proto):
         if any(given.HasField("sparse_tensor") or given.sparse_tensors for given in node.attribute):
@@ -67,8 +65,10 @@ def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
     best = _attempt(proto, folder, everything)
     if best.model is None:
         return best
-    for fewer in dict.fromkeys([frozenset(), functions_using(proto, lambda key: key[1] in _SIGNS)]):
-        if fewer != everything and (outcome := _attempt(proto, folder, fewer)).fusions == best.fusions:
+    calls = calls_by_function(proto)
+    likely = {key for key in everything if _may_match({name for _, name, _ in calls[key]})}
+    for fewer in dict.fromkeys([frozenset(), functions_using(proto, likely.__contains__) | likely]):
+        if fewer != everything and (outcome := _attempt(proto, folder, fewer)).rewrites == best.rewrites:
             best.model = outcome.model
             break
     if best.model is not None and any(function.domain == DOMAIN for function in proto.functions):
@@ -76,27 +76,31 @@ def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
     return best
 
 
+def _may_match(operators: Set[str]) -> bool:
+    return any(rule.pattern.may_match(operators) for rule in REWRITES)
+
+
 def _attempt(proto: onnx.ModelProto, folder: Path | None, inlined: Collection[FunctionKey]) -> Outcome:
     flattened = copy_of(proto)
     inline_functions(flattened, inlined)
     model = to_ir(flattened, folder)
-    weights = tidying.used_initializers(model)
-    tidying.inline_decided_branches(model)
-    warnings = hazards(model)
-    rewriter, before = Rewriter(model), -1
+    facts, weights = Facts(model), tidying.used_initializers(model)
+    tidying.inline_decided_branches(model, facts)
+    warnings = hazards(model, facts)
+    rewriter, before = Rewriter(model, facts), -1
     while rewriter.count > before:
         before = rewriter.count
-        for _, stage in itertools.groupby(FUSIONS, key=lambda fusion: fusion.stage):
-            if rewriter.apply(stage):
-                tidying.remove_unneeded(model)
-                tidying.inline_decided_branches(model)
+        for stage in Stage:
+            if rewriter.sweep(rule for rule in REWRITES if rule.stage is stage):
+                tidying.remove_unneeded(model, facts)
+                tidying.inline_decided_branches(model, facts)
     if not rewriter.count:
         return Outcome(None, [*rewriter.findings(), *warnings])
     # A scatter that stays may be recognised only now that its index has a known shape.
     known = {finding.node for finding in warnings}
-    findings = [*rewriter.findings(), *warnings, *(f for f in hazards(model) if f.node not in known)]
-    tidying.skip_copies(model)
-    tidying.remove_unneeded(model)
+    findings = [*rewriter.findings(), *warnings, *(f for f in hazards(model, facts) if f.node not in known)]
+    tidying.skip_copies(model, facts)
+    tidying.remove_unneeded(model, facts)
     tidying.remove_initializers(weights, model)
-    tidying.reconcile_declared_shapes(model)
+    tidying.reconcile_declared_shapes(model, facts)
     return Outcome(to_proto(model, proto), findings, rewriter.count)

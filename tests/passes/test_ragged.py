@@ -108,3 +108,22 @@ def test_a_loop_over_slices(reducer, opset):
             on = Identity(go) }}>"""
     model = parse("(float[T, 3] x, int64[K] offsets) => (float[N, 3] y)", body, "bool yes = {1}", opset)
     check_rewrite(model, ["SegmentReduce"], {"x": FEEDS["x"], "offsets": np.array([1, 3, 3, 5])})
+
+
+@pytest.mark.parametrize(
+    ("test", "masking"),
+    [
+        ("Less(steps, sizes)", "rows, f0"),
+        ("Greater(sizes, steps)", "rows, f0"),
+        ("GreaterOrEqual(steps, sizes)", "f0, rows"),
+        ("LessOrEqual(sizes, steps)", "f0, rows"),
+    ],
+)
+def test_padding_from_offsets_and_constant_steps_under_any_comparison(test, masking):
+    body = f"""starts = Slice(offsets, first, last) ends = Slice(offsets, second, end)
+        lengths = Sub(ends, starts) sizes = Unsqueeze(lengths, second) mask = {test}
+        firsts = Unsqueeze(starts, second) positions = Add(steps, firsts) rows = Gather(x, positions)
+        wide = Unsqueeze(mask, last) y = Where(wide, {masking})"""
+    constants = f"int64[2] steps = {{0, 1}}, int64[1] end = {{{2**63 - 1}}}"
+    model = parse("(float[T, 3] x, int64[K] offsets) => (float[N, 2, 3] y)", body, constants)
+    check_rewrite(model, ["PackSegments"], {"x": FEEDS["x"], "offsets": np.array([0, 1, 1, 4])})

@@ -7,8 +7,10 @@ derived, because exporters write wrong ones.
 import contextlib
 import dataclasses
 import math
+import operator
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -31,12 +33,11 @@ from onnx_segops.passes.analysis.sizes import Size, unknown
 from onnx_segops.passes.analysis.tensor import LONGEST_CONTENT, Tensor
 from onnx_segops.schemas.types import INDEX, INT64_MAX, UNKNOWN
 
-_NEVER_SHARED = ("", "Bernoulli", "Dropout", "Fetch", "Multinomial")
+_NEVER_SHARED = ("", "Bernoulli", "Constant", "Dropout", "Fetch", "Multinomial")
 _PLACEHOLDERS = (None, "", "?", "*", "-1", "None", "unk", "dynamic")
 _TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
 # Several times what the longest idiom takes, and well within Python's limit on recursion.
 _REACH = 500
-_INFERRED = "segops.inferred"
 
 
 class TooFar(Exception):
@@ -52,17 +53,28 @@ class SizeSource:
     is_axis: bool
 
 
+@dataclasses.dataclass
+class _Derived:
+    """What was worked out for a node, and from what."""
+
+    graph: ir.Graph | None
+    inputs: shapes.Inputs
+    key: Hashable
+    outputs: Sequence[Tensor] = ()
+
+    def holds_for(self, node: ir.Node, inputs: shapes.Inputs) -> bool:
+        is_unmoved = node.graph is self.graph and not _has_subgraphs(node)
+        return is_unmoved and all(map(operator.is_, inputs, self.inputs))
+
+
 class Facts:
     """``facts[value]`` describes a tensor. It stays right while nodes are replaced by equal ones."""
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
-        self._tensors: dict[ir.Value, Tensor] = {}
-        self.scopes = Scopes(model)
-        self._waiting = {graph: deque(graph) for graph in model.graphs()}
-        self._equals = ScopedIndex[ir.Node](self.scopes)
-        self._size_sources = ScopedIndex[SizeSource](self.scopes)
-        self._order_seen: dict[Size, int] = {}
+        self._derived: dict[ir.Node, _Derived] = {}
+        self._given: dict[ir.Value, Tensor] = {}
+        self._answers: dict[Hashable, Any] = {}
         self._steps_left = math.inf
         self._input_symbols = {
             dim.value
@@ -70,11 +82,24 @@ class Facts:
             for dim in value.shape or ()
             if not isinstance(dim, int) and dim.value not in _PLACEHOLDERS
         }
+        self.update()
+
+    def update(self) -> None:
+        """Takes in the edits so far. What follows from unchanged tensors alone is not worked out again."""
+        self.scopes = Scopes(self._model)
+        self._tensors: dict[ir.Value, Tensor] = {}
+        self._waiting = {graph: deque(graph) for graph in self._model.graphs()}
+        self._equals = ScopedIndex[ir.Node](self.scopes)
+        self._size_sources = ScopedIndex[SizeSource](self.scopes)
+        self._order_seen: dict[Size, int] = {}
 
     def __getitem__(self, value: ir.Value) -> Tensor:
         node = value.producer()
         if node is None and value not in self._tensors:
-            self._record(value, self._source(value))
+            tensor = self._given.get(value) or self._source(value)
+            if value.graph is self._model.graph:  # A Loop's inputs depend on the graph around it.
+                self._given[value] = tensor
+            self._record(value, tensor)
         elif node is not None and value not in self._tensors:
             # In order, so that the first of several equal tensors is the one that stands for them all.
             is_waiting = self.scopes.covers(node) and not is_gone(node)
@@ -106,6 +131,13 @@ class Facts:
     def flat(self, value: ir.Value) -> ir.Value:
         """The first tensor with these elements in this order."""
         return _unless_removed(self[value].flat, value)
+
+    def are_equal(self, a: ir.Value, b: ir.Value) -> bool:
+        """Whether two tensors have the same shape and values on every run."""
+        if self.same(a) is self.same(b):
+            return True
+        arrays = [self[value].array for value in (a, b)]
+        return arrays[0] is not None and arrays[1] is not None and np.array_equal(arrays[0], arrays[1])
 
     def made_by(self, value: ir.Value | None, *kinds: str) -> ir.Node | None:
         """The node that really computes the value, if it is of one of these kinds."""
@@ -161,25 +193,31 @@ class Facts:
 
     def _evaluate(self, node: ir.Node) -> None:
         inputs = [None if value is None else self[value] for value in node.inputs]
-        first = node.outputs[0]
-        if kind(node) == "Constant" and (tensor := _constant_of(node)) is not None:
-            self._record(first, _constant(first, tensor))
-            return
         if kind(node) == "If" and (condition := self[operands(node)[0]].ints):
             for value in node.outputs:  # So that a chain of Ifs, each decided by the last, takes one pass.
                 taken = self[branch(node, value, bool(condition[0]))]
                 self._record(value, Tensor(value, value, taken.element_type, taken.shape, taken.content))
             return
-        key = self._key(node) if self.scopes.covers(node) else None
+        derived = self._derived.get(node)
+        if derived is None or not derived.holds_for(node, inputs):
+            derived = self._derived[node] = _Derived(node.graph, inputs, self._key(node))
+        key = derived.key if self.scopes.covers(node) else None
         if key is not None and (original := self._equals.first(key, node)) is not None:
             for value, equal in zip(node.outputs, original.outputs, strict=True):
                 self._tensors[value] = self[equal]
             return
         if key is not None:
-            self._equals.file(key, first, node)
-        for value, (element_type, shape) in zip(node.outputs, self._infer(node, inputs), strict=True):
-            described = _described(value, element_type, shape)
-            self._record(value, self._refine(node, inputs, described) if value is first else described)
+            self._equals.file(key, node.outputs[0], node)
+        derived.outputs = derived.outputs or self._derive(node, inputs)
+        for value, tensor in zip(node.outputs, derived.outputs, strict=True):
+            self._record(value, tensor)
+
+    def _derive(self, node: ir.Node, inputs: shapes.Inputs) -> list[Tensor]:
+        if kind(node) == "Constant" and (tensor := _constant_of(node)) is not None:
+            return [_constant(node.outputs[0], tensor)]
+        inferred = zip(node.outputs, self._infer(node, inputs), strict=True)
+        first, *others = (_described(value, *found) for value, found in inferred)
+        return [self._refine(node, inputs, first), *others]
 
     def _infer(self, node: ir.Node, inputs: shapes.Inputs) -> list[Inferred]:
         declared = [self._declared(value) for value in node.outputs]
@@ -194,8 +232,9 @@ class Facts:
             whole = self[operands(split)[0]]
             if whole.shape and self.splits_rows(split):
                 return [(whole.element_type, [1, *whole.shape[1:]])]
-        answers = self._model.meta.setdefault(_INFERRED, {})
-        found = None if _has_subgraphs(node) else infer(node, inputs, self._model.opset_imports, answers)
+        found = (
+            None if _has_subgraphs(node) else infer(node, inputs, self._model.opset_imports, self._answers)
+        )
         # Some operators, such as those defined by a function, have no inference of their own.
         results = [
             old if new[0] == UNKNOWN else new for new, old in zip(found or declared, declared, strict=True)

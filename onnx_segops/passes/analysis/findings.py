@@ -9,12 +9,14 @@ class Finding:
     """One remark on one node.
 
     ``kind`` is ``rewrite`` (the message names its replacement), ``left`` (a near miss), ``wrong`` (a known
-    faulty export) or ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export).
+    faulty export) or ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export). ``rule``
+    names the rewrite, or the rewrites that followed one another, or the known fault.
     """
 
     kind: Literal["rewrite", "left", "wrong", "risk"]
     node: str
     message: str
+    rule: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind}: {self.node}: {self.message}"
+        return f"{self.kind}: {self.node}: {self.message}" + (f" [{self.rule}]" if self.rule else "")

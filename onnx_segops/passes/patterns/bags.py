@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from onnx_segops.passes.analysis.contents import CASTS
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import attribute, branch, either_order, operands, optional
+from onnx_segops.passes.analysis.nodes import attribute, either_order, operands
 from onnx_segops.passes.analysis.shapes import TO_THE_END
 from onnx_segops.passes.analysis.sizes import Size
 from onnx_segops.passes.patterns import idioms, loops
+from onnx_segops.passes.patterns.expressions import op, v
 from onnx_segops.passes.patterns.loops import Iterations
 from onnx_segops.passes.patterns.padding import skipped_entries
+from onnx_segops.passes.patterns.terms import cast, choice, fill, scalar
 
 # Each reduction, and what onnxruntime gives for it over no rows.
 REDUCERS = {
@@ -23,6 +24,9 @@ REDUCERS = {
     "ReduceMin": ("min", math.inf),
     "ReduceProd": ("prod", 1.0),
 }
+_UNLESS_EMPTY = choice(test=v.test, then=v.nothing & fill(v.empty), otherwise=v.reduced)
+_IF_ROWS_REMAIN = choice(test=op.Less(scalar(0), v.count), then=v.reduced)
+_ROWS = op.Slice(v.whole, v.start, v.end, scalar(0) | None, scalar(1) | None)
 
 
 @dataclass(frozen=True)
@@ -71,53 +75,39 @@ class _Reader:
     def bag(self, is_last: bool) -> Bag | None:
         self.is_last = is_last
         facts, item = self.facts, self._taken(self.iterations.item)
-        choice = facts.made_by(item, "If")
-        if choice is None:
+        if not (guard := _UNLESS_EMPTY.match(facts, item)):
             return self._reduced(item, guarded=False)
-        test = facts.made_by(operands(choice)[0], "Equal")
-        nothing, something = (branch(choice, item, taken) for taken in (True, False))
-        found, empty = self._reduced(something, guarded=True), facts[nothing].fill
-        if test is None or found is None or empty is None or not self._tests_emptiness(test, found):
+        found = self._reduced(guard.reduced, guarded=True)
+        if found is None or not self._tests_emptiness(guard.test, found):
             return None
         row = (facts[found.table or found.rows].shape or ())[1:]
-        fits = facts[nothing].shape == (row if self.iterations.stacked else (1, *row))
-        return replace(found, empty=empty) if fits else None
+        fits = facts[guard.nothing].shape == (row if self.iterations.stacked else (1, *row))
+        return replace(found, empty=guard.empty) if fits else None
 
-    def _tests_emptiness(self, test: ir.Node, bag: Bag) -> bool:
-        for a, b in either_order(test):
-            if bag.padding is None and self._is_bound(a, 0) and self._is_bound(b, 1):
-                return True
-            size = self.facts.made_by(a, "Size")
-            if bag.padding is not None and size is not None and self.facts[b].scalar == 0:
-                return self._kept(operands(size)[0]) == bag.padding
-        return False
+    def _tests_emptiness(self, test: ir.Value, bag: Bag) -> bool:
+        if bag.padding is not None:
+            found = op.Equal(op.Size(v.kept), scalar(0)).match(self.facts, test)
+            return found and self._kept(found.kept) == bag.padding
+        pairs = either_order(self.facts.made_by(test, "Equal"))
+        return any(self._is_bound(start, 0) and self._is_bound(end, 1) for start, end in pairs)
 
     def _taken(self, value: ir.Value) -> ir.Value:
         """Follows each If on whether this is the last iteration."""
-        choice = self.facts.made_by(value, "If")
-        test = self.facts.made_by(operands(choice)[0], "Equal") if choice else None
-        compared = {self.facts[side].scalar for side in operands(test)} if test else None
-        if choice is None or compared != {self.iterations.counter, self.iterations.count - 1}:
-            return self.facts.same(value)
-        return self._taken(branch(choice, self.facts.same(value), self.is_last))
+        is_last = op.Equal(scalar(self.iterations.counter), scalar(self.iterations.count - 1))
+        found = choice(test=is_last, then=v.last, otherwise=v.usual).match(self.facts, value)
+        return self._taken(found.last if self.is_last else found.usual) if found else self.facts.same(value)
 
     def _reduced(self, value: ir.Value, guarded: bool) -> Bag | None:
         facts, value = self.facts, self._taken(value)
-        if guarded and self.is_last and (choice := facts.made_by(value, "If")):
+        if guarded and self.is_last and (tail := _IF_ROWS_REMAIN.match(facts, value)):
             # A bag that is not empty starts before the last row, so this test always holds.
-            test = facts.made_by(operands(choice)[0], "Greater")
-            found = self._reduced(branch(choice, value, True), guarded)
-            if test is None or found is None or facts[operands(test)[1]].scalar != 0:
+            found = self._reduced(tail.reduced, guarded)
+            return found if found and self._counts_to_the_end(tail.count, found) else None
+        if guarded and (mean := (v.total / cast(v.count)).match(facts, value)):
+            total = self._reduced(mean.total, guarded)
+            if total is None or total.reduction != "sum" or total.padding or total.to_the_end:
                 return None
-            return found if self._counts_to_the_end(operands(test)[0], found) else None
-        if guarded and (division := facts.made_by(value, "Div")):
-            total, cast = (
-                self._reduced(operands(division)[0], guarded),
-                facts.made_by(division.inputs[1], *CASTS),
-            )
-            if total is None or cast is None or total.reduction != "sum" or total.padding or total.to_the_end:
-                return None
-            counted = self._counts_to_the_end(operands(cast)[0], total)
+            counted = self._counts_to_the_end(mean.count, total)
             return replace(total, reduction="mean", to_the_end=True) if counted else None
         node = facts.made_by(value, *REDUCERS)
         if (
@@ -132,29 +122,17 @@ class _Reader:
         return replace(found, reduction=reduction, empty=empty)
 
     def _counts_to_the_end(self, value: ir.Value, bag: Bag) -> bool:
-        difference = self.facts.made_by(value, "Sub")
-        if difference is None or not self._is_bound(operands(difference)[1], 0):
-            return False
-        return self.facts[operands(difference)[0]].scalar in row_counts(self.facts, bag.rows)
+        found = (scalar(v.rows) - v.start).match(self.facts, value)
+        return found and self._is_bound(found.start, 0) and found.rows in row_counts(self.facts, bag.rows)
 
     def _run(self, value: ir.Value) -> Bag | None:
         """Recognises this iteration's rows."""
         facts, value = self.facts, self._taken(value)
-        if (cut := facts.made_by(value, "Slice")) is not None:
-            whole, start, end = operands(cut)[:3]
-            axes, steps = optional(cut, 3), optional(cut, 4)
-            on_rows = (axes is None or facts[axes].ints == [0]) and (
-                steps is None or facts[steps].ints == [1]
-            )
-            if not on_rows or not self._outside(whole) or not self._is_bound(start, 0):
-                return None
-            if self._is_bound(end, 1):
-                return Bag(facts.same(whole))
-            return (
-                Bag(facts.same(whole), to_the_end=True)
-                if facts[end].scalar in row_counts(self.facts, whole)
-                else None
-            )
+        if (cut := _ROWS.match(facts, value)) and self._outside(cut.whole) and self._is_bound(cut.start, 0):
+            if self._is_bound(cut.end, 1):
+                return Bag(facts.same(cut.whole))
+            to_the_end = facts[cut.end].scalar in row_counts(facts, cut.whole)
+            return Bag(facts.same(cut.whole), to_the_end=True) if to_the_end else None
         gather = facts.made_by(value, "Gather")
         if gather is not None and idioms.axis_of(facts, gather) == 0 and self._outside(operands(gather)[0]):
             table, index = map(facts.same, operands(gather))
@@ -229,8 +207,7 @@ def row_counts(facts: Facts, rows: ir.Value) -> list[Size]:
 
 
 def without_cast(facts: Facts, value: ir.Value) -> ir.Value:
-    cast = facts.made_by(value, *CASTS)
-    return value if cast is None else operands(cast)[0]
+    return found.source if (found := cast(v.source).match(facts, value)) else value
 
 
 def _is_tail(facts: Facts, tail: ir.Value, whole: ir.Value) -> bool:

@@ -13,11 +13,13 @@ from onnx_segops.passes.analysis.nodes import kind, label, operands, readers
 from onnx_segops.passes.patterns import bags, idioms, loops, scatters
 from onnx_segops.passes.patterns.scatters import Scatter
 
+# A model without any of these has none of the faults below.
+TRIGGERS = frozenset((*scatters.STANDARD, "Loop", "Range"))
 _AGAIN = "export with onnx_segops.torch.export"
 
 
-def hazards(model: ir.Model) -> list[Finding]:
-    facts = Facts(model)
+def hazards(model: ir.Model, facts: Facts) -> list[Finding]:
+    facts.update()
     # torch's legacy exporter records one run; the dynamo exporter writes IR version 10 or later.
     traced = model.producer_name == "pytorch" and model.ir_version < 10
     found: list[Finding] = []

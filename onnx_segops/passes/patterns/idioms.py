@@ -12,6 +12,8 @@ from onnx_segops.passes.analysis.shapes import slices
 from onnx_segops.passes.analysis.sizes import Size
 from onnx_segops.schemas.types import FLOAT, INDEX
 
+GATHERS = ("Gather", "GatherND", "GatherElements")
+
 
 def elements(facts: Facts, value: ir.Value) -> ir.Value:
     """The first tensor with these elements in this order, whatever its shape and integer type."""
@@ -85,7 +87,7 @@ class Lookup:
 
 def lookup(facts: Facts, value: ir.Value, index_rank: int = 1) -> Lookup | None:
     """Recognises whole rows of a table, picked by an index of that rank."""
-    node = facts.made_by(value, "Gather", "GatherND", "GatherElements")
+    node = facts.made_by(value, *GATHERS)
     if node is None or axis_of(facts, node) != 0 or attribute(node, "batch_dims", 0):
         return None
     table, index = operands(node)

@@ -3,8 +3,20 @@
 import onnx_ir as ir
 
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import attribute, branch, either_order, operands
+from onnx_segops.passes.analysis.nodes import attribute
 from onnx_segops.passes.analysis.sizes import Size
+from onnx_segops.passes.patterns.expressions import op, v
+from onnx_segops.passes.patterns.terms import choice, flat, scalar
+
+_ENTRY = v.entry & op.Gather(v.ids, v.counter)
+_WRAPPED = choice(
+    test=op.Less(_ENTRY, scalar(0)), then=scalar(v.wrapped), otherwise=v.entry & scalar(v.plain)
+)
+_IS_PADDING = op.Equal(_WRAPPED | _ENTRY, scalar(v.padding))
+_APPENDED = op.Concat(v.so_far, flat(v.counter), None)
+_STEP = choice(test=_IS_PADDING, then=v.so_far, otherwise=_APPENDED) | choice(
+    test=op.Not(_IS_PADDING), then=_APPENDED, otherwise=v.so_far
+)
 
 
 def skipped_entries(
@@ -17,35 +29,8 @@ def skipped_entries(
     loop, position = positions.producer(), positions.index()
     if loop is None or position is None or position + 2 >= len(loop.inputs):
         return None
-    body = attribute(loop, "body")
-    so_far, following = body.inputs[2 + position], facts.same(body.outputs[1 + position])
-    start, choice = loop.inputs[2 + position], facts.made_by(following, "If")
-    if start is None or facts[start].shape != (0,) or choice is None:
+    body, start = attribute(loop, "body"), loop.inputs[2 + position]
+    step = _STEP.match(facts, body.outputs[1 + position], so_far=body.inputs[2 + position], counter=counter)
+    if not step or start is None or facts[start].shape != (0,) or not isinstance(step.padding, int):
         return None
-    negation = facts.made_by(operands(choice)[0], "Not")
-    test = facts.made_by(operands(negation or choice)[0], "Equal")
-    skipped, kept = (branch(choice, following, taken) for taken in (negation is None, negation is not None))
-    append = facts.made_by(kept, "Concat")
-    if append is None or len(append.inputs) != 2 or facts.same(skipped) is not so_far:
-        return None
-    if facts.same(operands(append)[0]) is not so_far or facts.flat(operands(append)[1]) is not counter:
-        return None
-    for compared, padding in either_order(test):
-        entry, wrap = _unwrapped(facts, compared)
-        picked, number = facts.made_by(entry, "Gather"), facts[padding].scalar
-        if picked is not None and isinstance(number, int) and facts.same(operands(picked)[1]) is counter:
-            return facts.same(operands(picked)[0]), number, wrap
-    return None
-
-
-def _unwrapped(facts: Facts, value: ir.Value) -> tuple[ir.Value, Size]:
-    """Recognises ``x + n if x < 0 else x``."""
-    choice = facts.made_by(value, "If")
-    test = facts.made_by(operands(choice)[0], "Less") if choice else None
-    if choice is None or test is None or facts[operands(test)[1]].scalar != 0:
-        return value, 0
-    entry = facts.same(operands(test)[0])
-    wrapped, plain = (facts[branch(choice, facts.same(value), taken)] for taken in (True, False))
-    if plain.same is not entry or wrapped.scalar is None or plain.scalar is None:
-        return value, 0
-    return entry, wrapped.scalar - plain.scalar
+    return facts.same(step.ids), step.padding, step.wrapped - step.plain if hasattr(step, "wrapped") else 0

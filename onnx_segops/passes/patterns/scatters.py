@@ -1,6 +1,7 @@
 """Reads scatters, standard or ours, as reductions of whole rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
@@ -8,10 +9,13 @@ from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import attribute, operands, optional
 from onnx_segops.passes.analysis.sizes import Size, is_broadcast_of
 from onnx_segops.passes.patterns import idioms
+from onnx_segops.passes.patterns.expressions import Pattern, one_of, op
 from onnx_segops.schemas import SIGNATURES
+from onnx_segops.schemas.reductions import empty_value
 
 STANDARD = ("ScatterElements", "ScatterND", "Scatter")
 OURS = ("ScatterReduce", "GatherScatterReduce")
+NEUTRAL = {"sum": 0, "prod": 1}
 _REDUCTIONS = {"add": "sum", "mul": "prod"}
 
 
@@ -36,7 +40,7 @@ class Scatter:
     def starts_from(self, facts: Facts, number: float) -> bool:
         """Whether every segment starts from this number, which an empty one keeps."""
         if self.initial is None:
-            return self.empty == number == {"sum": 0, "prod": 1}.get(self.reduction)
+            return self.empty == number == NEUTRAL.get(self.reduction)
         return self.include_initial and facts[self.initial].fill == number
 
 
@@ -83,7 +87,6 @@ def read(facts: Facts, node: ir.Node) -> Scatter | None:
     count = facts[node.outputs[0]].rows
     if count is None or ids is None:
         return None
-    default = float(reduction_of(node) == "prod")
     return Scatter(
         node,
         facts.same(operands(node)[0]),
@@ -92,8 +95,18 @@ def read(facts: Facts, node: ir.Node) -> Scatter | None:
         reduction_of(node),
         initial,
         bool(attribute(node, "include_initial", 1)),
-        default if empty is None else facts[empty].fill,
+        empty_value(reduction_of(node)) if empty is None else facts[empty].fill,
     )
+
+
+def our_scatter(*whole: Any, **fields: Any) -> Pattern:
+    """A term for patterns, whose keywords match the fields of a Scatter."""
+    return one_of(*OURS)().read(read, *whole, **fields)
+
+
+def scatter_reduce(*whole: Any, **fields: Any) -> Pattern:
+    """As ``our_scatter``, without a gather."""
+    return op.ScatterReduce().read(read, *whole, **fields)
 
 
 def _without_trimming(facts: Facts, data: ir.Value, index: ir.Value) -> ir.Value:
@@ -121,18 +134,8 @@ def inputs_by_name(node: ir.Node) -> dict[str, ir.Value | None]:
     return {spec.name: optional(node, k) for k, spec in enumerate(SIGNATURES[node.op_type].inputs)}
 
 
-def same_index(facts: Facts, a: ir.Value, b: ir.Value) -> bool:
-    """Whether two indices, one of which may be a constant with equal columns, list the same rows."""
-    if a is b:
-        return True
-    arrays = [facts[value].array for value in (a, b)]
-    if arrays[0] is None or arrays[1] is None:
-        return False
-    return arrays[0].shape == arrays[1].shape and bool((arrays[0] == arrays[1]).all())
-
-
 def same_segments(facts: Facts, a: Scatter, b: Scatter) -> bool:
-    return a.count == b.count and same_index(facts, a.index, b.index)
+    return a.count == b.count and facts.are_equal(a.index, b.index)
 
 
 def bounded_by_extreme(facts: Facts, first: Scatter, then: Scatter) -> bool:

@@ -1,10 +1,11 @@
-"""Applies fusions, and keeps track of what was replaced and what was left.
+"""Applies rewrites, and keeps track of what was replaced and what was left.
 
 onnxscript's rewriter is not used: it copies every name in scope for each subgraph, in quadratic time.
 """
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -13,85 +14,95 @@ from onnx_segops.passes.analysis.facts import Facts, TooFar
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.nodes import REPLACED, attribute, is_gone, kind, label, subgraphs
 from onnx_segops.passes.rewrite.editing import REPLACES, Names, release, remove, substitute
-from onnx_segops.passes.rewrite.site import Fusion, NearMiss, Site
+from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite, only_if
+from onnx_segops.passes.rewrite.site import NearMiss
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
 
 class Rewriter:
-    """``count`` is the number of fusions so far, those whose result was fused further included."""
+    """``count`` is the number of rewrites so far, those whose result was rewritten again included."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, facts: Facts) -> None:
         self.count = 0
-        self._model = model
-        self._names = Names(model)
-        self._reasons: dict[ir.Node, dict[Fusion, str]] = defaultdict(dict)
+        self._model, self._facts, self._names = model, facts, Names(model)
+        self._reasons: dict[ir.Node, dict[str, str]] = defaultdict(dict)
+        # Results of other nodes than the matched one. Their readers may come earlier, so they take a sort.
+        self._deferred: dict[ir.Value, ir.Value] = {}
 
-    def apply(self, fusions: Iterable[Fusion]) -> int:
-        """One sweep over the graph and its subgraphs. Returns the number of nodes replaced."""
-        by_anchor = defaultdict(list)
-        for fusion in fusions:
-            for anchor in fusion.anchors:
-                by_anchor[anchor].append(fusion)
-        if not any(kind(node) in by_anchor for node in self._model.graph.all_nodes()):
-            return 0
-        facts, sites = Facts(self._model), list[Site]()
-        for node in _remaining(self._model.graph):
-            tried = (self._try(fusion, node, facts) for fusion in by_anchor.get(kind(node), ()))
-            if (site := next(filter(None, tried), None)) is not None:
-                sites.append(site)
-        remove(site.node for site in sites)
-        others = [pair for site in sites for pair in site.also]
-        for old, new in others:
+    def sweep(self, rules: Iterable[type[Rewrite]]) -> bool:
+        """Goes once over the graph and its subgraphs. Returns whether anything was replaced."""
+        operators = set(map(kind, self._model.graph.all_nodes()))
+        if not (rules := [rule for rule in rules if rule.pattern.may_match(operators)]):
+            return False
+        self._facts.update()
+        replaced = [node for node in _remaining(self._model.graph) if any(self._try(r, node) for r in rules)]
+        remove(replaced)
+        for old, new in self._deferred.items():
             substitute(old, new, self._names)
-        if others:
+        if self._deferred:
+            self._deferred.clear()
             self._model.graph.sort()
-        return len(sites)
+        return bool(replaced)
 
-    def findings(self) -> list[Finding]:
-        found = []
+    def findings(self) -> Iterator[Finding]:
         for node in self._model.graph.all_nodes():
             if node.domain == DOMAIN and REPLACES in node.meta:
-                reduction = attribute(node, "reduction")
+                (original, rules), reduction = node.meta[REPLACES], attribute(node, "reduction")
                 message = f"{DOMAIN}.{node.op_type}" + (f" ({reduction})" if reduction else "")
-                found.append(Finding("rewrite", node.meta[REPLACES], message))
-            found += [Finding("left", label(node), why) for why in self._reasons.get(node, {}).values()]
-        return found
+                yield Finding("rewrite", original, message, ", ".join(rules))
+            for rule, why in self._reasons.get(node, {}).items():
+                yield Finding("left", label(node), why, rule)
 
-    def _try(self, fusion: Fusion, node: ir.Node, facts: Facts) -> Site | None:
-        """Replaces the node if the fusion applies."""
-        result, *others = node.outputs
-        if any(value.uses() or value.is_graph_output() for value in others):
-            return None
-        made: list[ir.Node] = []
-        site = Site(node, facts, Builder.appending_to(made, lambda op: self._names(f"{result.name}/{op}")))
-        self._reasons[node].pop(fusion, None)
-        try:
-            with facts.within_reach():
-                value = fusion.rewrite(site)
-        except NearMiss as miss:
-            self._reasons[node][fusion], value = str(miss), None
-        except TooFar:
-            value = None
-        if value is None:
-            for discarded in made:
-                release(discarded)
-            return None
-        self._replace(node, made, value)
-        facts.add(made, node)
-        return site
+    def _try(self, rule: type[Rewrite], node: ir.Node) -> bool:
+        if kind(node) not in rule.pattern.roots:
+            return False
+        self._reasons[node].pop(rule.name, None)
+        if (found := self._search(rule, node)) is not None:
+            self._replace(*found)
+        return found is not None
 
-    def _replace(self, old: ir.Node, new: Sequence[ir.Node], value: ir.Value) -> None:
+    def _search(self, rule: type[Rewrite], node: ir.Node) -> tuple[Rewrite, dict[ir.Value, ir.Value]] | None:
+        """The first match that meets the conditions, and its results. Notes the first near miss."""
+        first, used = (
+            node.outputs[0],
+            {value for value in node.outputs if value.uses() or value.is_graph_output()},
+        )
+        with contextlib.suppress(TooFar), self._facts.within_reach():
+            for _, bound in rule.pattern.find(self._facts, node, {}):
+                match = rule(node, self._facts, Builder(lambda op: self._names(f"{first.name}/{op}")))
+                vars(match).update(bound)
+                try:
+                    match.check()
+                    written = match.replace()
+                    results = {first: written} if isinstance(written, ir.Value) else dict(written)
+                    only_if(used <= results.keys())
+                    return match, results
+                except NearMiss as miss:
+                    self._reasons[node].setdefault(rule.name, str(miss))
+                except (Mismatch, TooFar):
+                    pass
+                for discarded in match.op.nodes:
+                    release(discarded)
+        return None
+
+    def _replace(self, match: Rewrite, results: dict[ir.Value, ir.Value]) -> None:
         """The operator takes the name and the description of the node that it replaces."""
+        old, new = match.node, match.op.nodes
         graph, heir = old.graph, next(node for node in reversed(new) if node.domain == DOMAIN)
         assert graph is not None
-        heir.meta[REPLACES] = old.meta.get(REPLACES) or label(old)
+        original, earlier = old.meta.get(REPLACES) or (label(old), ())
+        heir.meta[REPLACES] = original, (*earlier, match.name)
         graph.insert_before(old, new)
-        substitute(old.outputs[0], value, self._names)
+        for value in old.outputs:
+            if value in results:
+                substitute(value, results.pop(value), self._names)
+        self._deferred |= results
         release(old)
         old.meta[REPLACED] = True
         heir.name, heir.doc_string = old.name, old.doc_string
         heir.metadata_props.update(old.metadata_props)
         self._model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
+        self._facts.add(new, old)
         self.count += 1
 
 

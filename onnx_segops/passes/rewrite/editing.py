@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_segops.graph.graphs import Namer
 from onnx_segops.passes.analysis.nodes import subgraphs
 
-# The key in a new node's ``meta`` that holds the label of the node that it replaces.
+# The key in a new node's ``meta`` that holds the label of the node that it replaces, and the rewrites' names.
 REPLACES = "segops.replaces"
 # The key in a graph's ``meta`` that holds where each of its outputs stands.
 _POSITIONS = "segops.positions"

@@ -1,9 +1,8 @@
-"""What a fusion is given: a node, the facts, and a builder that writes in the node's place."""
+"""What a rewrite is given: a node, the facts, and a builder that writes in the node's place."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 from onnx import TensorProto
@@ -20,22 +19,18 @@ class NearMiss(Exception):
 
 @dataclass
 class Site:
-    """Writes only standard nodes that mean the same in every opset from 11 on.
-
-    ``also`` lists other tensors that the new nodes compute, each beside its replacement.
-    """
+    """Writes only standard nodes that mean the same in every opset from 11 on."""
 
     node: ir.Node
     facts: Facts
     op: Builder
-    also: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
 
     def size(self, size: Size) -> ir.Value:
         """The size as a 0-D int64 tensor, read from the earliest tensor that has it."""
         if isinstance(size, int):
             return self.op.constant(size)
         if len(parts := sizes.broadcast_parts(size)) > 1:
-            # The tensor that has this size is likely the large product that a fusion does away with.
+            # The tensor that has this size is likely the large product that a rewrite does away with.
             values = [self.size(part) for part in sorted(parts, key=self.facts.order_seen)]
             return functools.reduce(lambda a, b: self.op.Where(self.op.Equal(a, 1), b, a), values)
         if (source := self.facts.source_of(size, self.node)) is not None:
@@ -78,15 +73,3 @@ class Site:
         return (
             value if tensor.element_type == TensorProto.INT64 else self.op.Cast(value, to=TensorProto.INT64)
         )
-
-
-@dataclass(frozen=True)
-class Fusion:
-    """``rewrite`` returns what replaces the output of a node of one of the ``anchors`` types, or None.
-
-    Fusions run in the order of ``stage``, over and over until none applies.
-    """
-
-    stage: int
-    anchors: tuple[str, ...]
-    rewrite: Callable[[Site], Any]

@@ -1,4 +1,4 @@
-"""The normalising passes that run around the fusions."""
+"""The normalising passes that run around the rewrites."""
 
 from collections.abc import Iterable
 
@@ -15,10 +15,10 @@ from onnx_segops.passes.rewrite.site import NearMiss, Site
 _MEASURES = ("Shape", "Size")
 
 
-def inline_decided_branches(model: ir.Model) -> None:
+def inline_decided_branches(model: ir.Model, facts: Facts) -> None:
     """Replaces each If whose condition is the same on every run by the branch that it takes."""
     while choices := [node for node in model.graph.all_nodes() if kind(node) == "If"]:
-        facts = Facts(model)
+        facts.update()
         decided = [(node, taken[0]) for node in choices if (taken := facts[operands(node)[0]].ints)]
         if not decided:
             return
@@ -49,9 +49,9 @@ def _inline(choice: ir.Node, branch: ir.Graph, names: Names) -> None:
         substitute(output, copy.outputs[0], names)
 
 
-def remove_unneeded(model: ir.Model) -> None:
+def remove_unneeded(model: ir.Model, facts: Facts) -> None:
     """Drops the nodes that no output needs, after taking shapes from tensors that are needed anyway."""
-    while _measure_elsewhere(model):
+    while _measure_elsewhere(model, facts):
         pass
     needed = _needed(model.graph, through_measures=True)
     remove(node for node in model.graph.all_nodes() if node not in needed)
@@ -76,7 +76,7 @@ def _roots(graph: ir.Graph) -> Iterable[ir.Node | None]:
     yield from (node for node in graph if kind(node) in ("", "Fetch"))
 
 
-def _measure_elsewhere(model: ir.Model) -> bool:
+def _measure_elsewhere(model: ir.Model, facts: Facts) -> bool:
     needed = _needed(model.graph, through_measures=False)
     idle = [
         node
@@ -85,7 +85,8 @@ def _measure_elsewhere(model: ir.Model) -> bool:
     ]
     if not idle:
         return False
-    facts, names = Facts(model), Names(model)
+    facts.update()
+    names = Names(model)
     plans = [(node, plan) for node in idle if (plan := _measurement(node, facts, names))]
     for node, plan in plans:
         node.graph.insert_before(node, plan)  # type: ignore[union-attr]
@@ -95,26 +96,27 @@ def _measure_elsewhere(model: ir.Model) -> bool:
 
 def _measurement(node: ir.Node, facts: Facts, names: Names) -> list[ir.Node]:
     """Nodes that give what a Shape or Size node does, from tensors that come before its input."""
-    source, made = operands(node)[0], list[ir.Node]()
+    source = operands(node)[0]
     measured, origin = facts[source].shape, source.producer()
     if measured is None or origin is None or not facts.scopes.covers(origin):
         return []
-    site = Site(origin, facts, Builder.appending_to(made, lambda op: names(f"{node.outputs[0].name}/{op}")))
+    site = Site(origin, facts, Builder(lambda op: names(f"{node.outputs[0].name}/{op}")))
     try:
         if node.op_type == "Shape":
             site.shape(measured[attribute(node, "start", 0) : attribute(node, "end")])
         else:
             site.op.Identity(site.size(facts[source].size or 0))
     except NearMiss:
-        for discarded in made:
+        for discarded in site.op.nodes:
             release(discarded)
         return []
-    return made
+    return site.op.nodes
 
 
-def skip_copies(model: ir.Model) -> None:
-    """Removes the casts and other steps that hand on a fusion's result unchanged."""
-    facts, names = Facts(model), Names(model)
+def skip_copies(model: ir.Model, facts: Facts) -> None:
+    """Removes the casts and other steps that hand on a rewrite's result unchanged."""
+    facts.update()
+    names = Names(model)
     copies = []
     for node in model.graph.all_nodes():
         if kind(node) in ("Cast", "CastLike", "Identity"):
@@ -127,12 +129,13 @@ def skip_copies(model: ir.Model) -> None:
             substitute(copy, original, names)
 
 
-def reconcile_declared_shapes(model: ir.Model) -> None:
+def reconcile_declared_shapes(model: ir.Model, facts: Facts) -> None:
     """Deals with wrong shapes that an exporter declared, which inference can see through from now on.
 
     Those of inner tensors go. An output keeps its declaration, behind a Reshape that hides its rank.
     """
-    facts, names = Facts(model), Names(model)
+    facts.update()
+    names = Names(model)
     declared = [
         value for node in model.graph.all_nodes() for value in node.outputs if value.shape is not None
     ]
@@ -140,10 +143,9 @@ def reconcile_declared_shapes(model: ir.Model) -> None:
         if not (value.is_graph_output() and value.graph is model.graph):
             value.shape = None
             continue
-        made, rank = list[ir.Node](), facts[value].rank
-        op = Builder.appending_to(made, lambda op_type: names(f"hide_rank/{op_type}"))
-        hidden = op.Reshape(value, op.Compress(op.Shape(value), np.ones(rank or 0, bool)))
-        model.graph.extend(made)
+        op = Builder(lambda op_type: names(f"hide_rank/{op_type}"))
+        hidden = op.Reshape(value, op.Compress(op.Shape(value), np.ones(facts[value].rank or 0, bool)))
+        model.graph.extend(op.nodes)
         substitute(value, hidden, names)
         value.shape = None
         for node, position in list(hidden.uses()):

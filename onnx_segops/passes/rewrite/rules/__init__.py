@@ -1,15 +1,13 @@
-"""The rewrites of ``optimize``. Each module defines one ``FUSION``."""
+"""The rewrites of ``optimize``, one in each module. They are found by listing this folder."""
 
 import importlib
 import pkgutil
 
-from onnx_segops.passes.rewrite.site import Fusion
+from onnx_segops.passes.rewrite.rule import Rewrite
 
-FUSIONS: list[Fusion] = sorted(
-    (
-        importlib.import_module(f"{__name__}.{module.name}").FUSION
-        for module in pkgutil.iter_modules(__path__)
-        if not module.name.startswith("_")
-    ),
-    key=lambda fusion: fusion.stage,
-)
+REWRITES: list[type[Rewrite]] = [
+    member
+    for module in pkgutil.iter_modules(__path__)
+    for member in vars(importlib.import_module(f"{__name__}.{module.name}")).values()
+    if member in Rewrite.__subclasses__()
+]

@@ -1,4 +1,4 @@
-"""Writes the operators that several fusions end in."""
+"""Writes the operators that several rewrites end in."""
 
 import functools
 from typing import Any
@@ -11,6 +11,7 @@ from onnx_segops.passes.patterns.idioms import Lookup
 from onnx_segops.passes.patterns.scatters import inputs_by_name
 from onnx_segops.passes.rewrite.site import Site
 from onnx_segops.schemas import SIGNATURES
+from onnx_segops.schemas.reductions import empty_value
 
 
 def changed(site: Site, node: ir.Node, op_type: str | None = None, /, **changes: Any) -> ir.Value:
@@ -28,6 +29,11 @@ def changed(site: Site, node: ir.Node, op_type: str | None = None, /, **changes:
 def counted(result: ir.Value) -> ir.Value:
     result.producer().meta[COUNTED] = True  # type: ignore[union-attr]
     return result
+
+
+def empty_input(site: Site, number: float, reduction: str, like: ir.Value) -> ir.Value | None:
+    """The input ``empty_value``, unless the number is its default."""
+    return None if number == empty_value(reduction) else site.scalar(number, like)
 
 
 def has_one_weight_per_row(site: Site, rows: Lookup) -> bool:

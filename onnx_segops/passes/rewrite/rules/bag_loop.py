@@ -1,73 +1,89 @@
-"""A Loop that reduces one run of rows per iteration, into EmbeddingBag or SegmentReduce."""
-
 import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto
 
 from onnx_segops.passes.analysis import sizes
 from onnx_segops.passes.analysis.contents import CASTS
+from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import attribute, kind, operands
 from onnx_segops.passes.analysis.shapes import TO_THE_END
 from onnx_segops.passes.patterns import bags, idioms, loops
 from onnx_segops.passes.patterns.bags import Bag, Bags
+from onnx_segops.passes.patterns.expressions import op, v
 from onnx_segops.passes.patterns.idioms import Lookup
-from onnx_segops.passes.rewrite.rules._writing import embedding_bag, has_one_weight_per_row
-from onnx_segops.passes.rewrite.site import Fusion, NearMiss, Site
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if, require
+from onnx_segops.passes.rewrite.rules._writing import embedding_bag, empty_input, has_one_weight_per_row
+from onnx_segops.passes.rewrite.site import NearMiss, Site
 from onnx_segops.schemas.types import FLOAT
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    facts, op = site.facts, site.op
-    iterations = loops.iterations(facts, site.node)
-    found = bags.bags(facts, iterations) if iterations else None
-    if found is None:
-        loop = site.node if kind(site.node) == "Loop" else facts.made_by(site.node.inputs[0], "Loop")
-        inner = {kind(node) for node in attribute(loop, "body").all_nodes()} if loop else set()
-        is_result = (
-            loop is not site.node or len(site.node.inputs) <= 2
-        )  # Or it is reported where it is joined.
-        if is_result and "Slice" in inner and inner & bags.REDUCERS.keys():
-            raise NearMiss(
-                "the loop reduces slices, but is not known to reduce one run of rows per iteration"
-            )
-        return None
-    bag = found.usual
-    element_type = facts[bag.table or bag.rows].element_type
-    if element_type not in FLOAT:
-        raise NearMiss("its rows are not of a float type")
-    _check_known_bounds(site, found)
-    segments, encoding = _segments(site, found)
-    overshoots = bags.overshoots(facts, found)
-    if overshoots and bag.reduction != "mean":
-        segments = _to_the_end(site, found)
+def _reduces_slices(facts: Facts, node: ir.Node) -> ir.Node | None:
+    """A Loop that builds a list is reported where the list is joined."""
+    loop = node if kind(node) == "Loop" else facts.made_by(node.inputs[0], "Loop")
+    inner = {kind(node) for node in attribute(loop, "body").all_nodes()} if loop else set()
+    is_result = loop is not node or len(node.inputs) <= 2
+    return node if is_result and "Slice" in inner and inner & bags.REDUCERS.keys() else None
 
-    rows = _lookup(site, bag)
-    source = bag.rows if rows is None else rows.table
-    empty = None if bag.empty == int(bag.reduction == "prod") else site.scalar(bag.empty, source)
-    options = {"reduction": bag.reduction, "encoding": encoding}
-    if rows is None and bag.padding is None:
-        result = op.SegmentReduce(bag.rows, segments, empty, **options)
-    else:
-        padding = None if bag.padding is None else _padding(site, bag.padding, rows)
-        assert rows is not None
-        count = facts[bag.rows].rows or 0
-        if bag.weights is not None and facts[bag.weights].rows != count:
-            weights = op.Slice(bag.weights, [0], site.shape([count]))
+
+_LOOP = op.Loop() | op.ConcatFromSequence(op.Loop())
+
+
+class BagLoop(Rewrite):
+    """A Loop that reduces one run of float rows per iteration is an EmbeddingBag or a SegmentReduce.
+
+    Its bounds must be valid offsets, as far as they are constant.
+    """
+
+    name = "bag-loop"
+    stage = Stage.RAGGED
+    pattern = _LOOP.read(loops.iterations).read(bags.bags, v.found) | _LOOP.read(_reduces_slices)
+    found: Bags
+
+    def check(self) -> None:
+        only_if(not any(value.uses() or value.is_graph_output() for value in self.node.outputs[1:]))
+        require(
+            hasattr(self, "found"),
+            "the loop reduces slices, but is not known to reduce one run of rows per iteration",
+        )
+        facts, found = self.facts, self.found
+        self.type = facts[found.usual.table or found.usual.rows].element_type
+        require(self.type in FLOAT, "its rows are not of a float type")
+        require(
+            _may_be_offsets(facts, found),
+            "its constant bounds are not valid offsets: they decrease, or lie outside the rows",
+        )
+        count = (facts[found.bounds].rows or 0) - 1
+        require(
+            found.count in (count, sizes.at_least_zero(count)),
+            "the loop is not known to take one iteration per bag",
+        )
+
+    def replace(self) -> ir.Value:
+        facts, op, found, bag = self.facts, self.op, self.found, self.found.usual
+        segments, encoding = _segments(facts, found)
+        overshoots = bags.overshoots(facts, found)
+        if overshoots and bag.reduction != "mean":
+            segments = _to_the_end(self, found)
+        rows = _lookup(self, bag)
+        padding = None if bag.padding is None else _padding(self, bag.padding, rows)
+        source, count = bag.rows if rows is None else rows.table, facts[bag.rows].rows or 0
+        empty = empty_input(self, bag.empty, bag.reduction, source)
+        options = {"reduction": bag.reduction, "encoding": encoding}
+        if rows is None:
+            result = op.SegmentReduce(bag.rows, segments, empty, **options)
+        elif bag.weights is not None and facts[bag.weights].rows != count:
+            weights = op.Slice(bag.weights, [0], self.shape([count]))
             result = op.EmbeddingBag(
                 rows.table, bag.rows, segments, weights, empty, wrap_negative=1, **options
             )
         else:
-            result = embedding_bag(site, rows, count, segments, empty, padding_idx=padding, **options)
-    if facts[source].element_type != element_type:
-        result = op.Cast(result, to=element_type)
-    return _recounted(site, found, result) if overshoots and bag.reduction == "mean" else result
+            result = embedding_bag(self, rows, count, segments, empty, padding_idx=padding, **options)
+        if facts[source].element_type != self.type:
+            result = op.Cast(result, to=self.type)
+        return _recounted(self, found, result) if overshoots and bag.reduction == "mean" else result
 
 
-def _segments(site: Site, found: Bags) -> tuple[ir.Value, str]:
-    facts = site.facts
-    count = (facts[found.bounds].rows or 0) - 1
-    if found.count not in (count, sizes.at_least_zero(count)):
-        raise NearMiss("the loop is not known to take one iteration per bag")
+def _segments(facts: Facts, found: Bags) -> tuple[ir.Value, str]:
     joined = facts.made_by(found.bounds, "Concat")
     if joined is not None and len(joined.inputs) == 2:
         starts, end = operands(joined)
@@ -77,9 +93,8 @@ def _segments(site: Site, found: Bags) -> tuple[ir.Value, str]:
     return found.bounds, "offsets"
 
 
-def _check_known_bounds(site: Site, found: Bags) -> None:
+def _may_be_offsets(facts: Facts, found: Bags) -> bool:
     """Slice clips its bounds and counts negative ones from the end, and a model may rely on that."""
-    facts = site.facts
     joined = facts.made_by(found.bounds, "Concat")
     parts = [facts[part] for part in (operands(joined) if joined else [found.bounds])]
     arrays = [part.array if part.ints is None else np.array(part.ints, np.int64) for part in parts]
@@ -87,8 +102,7 @@ def _check_known_bounds(site: Site, found: Bags) -> None:
     # Where the rows are not known, anything from the largest int32 on stands for "to the end".
     last = rows if isinstance(rows, int) else 2**31 - 2
     known = np.concatenate([[0], *(array for array in arrays if array is not None), [last]])
-    if (known[1:] < known[:-1]).any():
-        raise NearMiss("its constant bounds are not valid offsets: they decrease, or lie outside the rows")
+    return bool((known[1:] >= known[:-1]).all())
 
 
 def _lookup(site: Site, bag: Bag) -> Lookup | None:
@@ -149,6 +163,3 @@ def _recounted(site: Site, found: Bags, means: ir.Value) -> ir.Value:
         for bounds in (op.Cast(found.bounds, to=TensorProto.INT64), _to_the_end(site, found))
     ]
     return op.Mul(means, op.Reshape(op.Div(*counts), [-1] + [1] * (len(rows.shape or ()) - 1)))
-
-
-FUSION = Fusion(1, ("Loop", "ConcatFromSequence"), _rewrite)

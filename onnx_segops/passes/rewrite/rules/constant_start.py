@@ -1,24 +1,29 @@
-"""A scatter of ours whose ``initial`` is one number that takes no part, into one that only knows N.
-
-PyTorch models scatter into zeros. Dropping those saves building them, and lets the later fusions apply.
-"""
-
 import onnx_ir as ir
 
 from onnx_segops.passes.patterns import scatters
-from onnx_segops.passes.rewrite.rules._writing import changed, counted
-from onnx_segops.passes.rewrite.site import Fusion, Site
+from onnx_segops.passes.patterns.expressions import v
+from onnx_segops.passes.patterns.scatters import Scatter, our_scatter
+from onnx_segops.passes.patterns.terms import fill
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if
+from onnx_segops.passes.rewrite.rules._writing import changed, counted, empty_input
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    found = scatters.read(site.facts, site.node)
-    if found is None or found.initial is None or (fill := site.facts[found.initial].fill) is None:
-        return None
-    if found.include_initial and fill != {"sum": 0, "prod": 1}.get(found.reduction):
-        return None
-    empty = None if fill == int(found.reduction == "prod") else site.scalar(fill, found.initial)
-    inputs = {"initial": None, "num_segments": site.size(found.count), "empty_value": empty}
-    return counted(changed(site, site.node, None, include_initial=None, **inputs))
+class ConstantStart(Rewrite):
+    """A scatter of ours into one number, which is neutral or takes no part, needs only the number of rows.
 
+    PyTorch models scatter into zeros. Dropping those saves building them, and lets later rewrites apply.
+    """
 
-FUSION = Fusion(2, scatters.OURS, _rewrite)
+    name = "constant-start"
+    stage = Stage.SCATTERS
+    pattern = our_scatter(v.found, initial=fill(v.start))
+    found: Scatter
+    start: float
+
+    def check(self) -> None:
+        only_if(not self.found.include_initial or self.start == scatters.NEUTRAL.get(self.found.reduction))
+
+    def replace(self) -> ir.Value:
+        empty = empty_input(self, self.start, self.found.reduction, self.found.data)
+        inputs = {"initial": None, "num_segments": self.size(self.found.count), "empty_value": empty}
+        return counted(changed(self, self.node, None, include_initial=None, **inputs))

@@ -1,30 +1,26 @@
-"""A ScatterReduce of gathered, perhaps weighted, rows, into GatherScatterReduce."""
-
 import onnx_ir as ir
 
-from onnx_segops.passes.analysis.nodes import attribute, operands
-from onnx_segops.passes.patterns import idioms
+from onnx_segops.passes.analysis.sizes import Size
+from onnx_segops.passes.patterns.expressions import op, v
+from onnx_segops.passes.patterns.idioms import Lookup
+from onnx_segops.passes.patterns.scatters import reduction_of
+from onnx_segops.passes.patterns.terms import row_count, weighted_lookup
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage
 from onnx_segops.passes.rewrite.rules._writing import changed, weights
-from onnx_segops.passes.rewrite.site import Fusion, Site
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    data = operands(site.node)[0]
-    rows, count = idioms.weighted_lookup(site.facts, data), site.facts[data].rows
-    if rows is None or count is None:
-        return None
-    source = site.vector(rows.index, count)
-    # Gather counts negative indices from the end, and the one attribute covers both indices.
-    return changed(
-        site,
-        site.node,
-        "GatherScatterReduce",
-        data=rows.table,
-        source=source,
-        weights=weights(site, rows, count),
-        wrap_negative=1,
-        reduction=attribute(site.node, "reduction", "sum"),
-    )
+class GatherScatter(Rewrite):
+    """A ScatterReduce of gathered, perhaps weighted, rows is a GatherScatterReduce."""
 
+    name = "gather-scatter"
+    stage = Stage.GATHERS
+    pattern = op.ScatterReduce(weighted_lookup(v.rows) & row_count(v.count))
+    rows: Lookup
+    count: Size
 
-FUSION = Fusion(5, ("ScatterReduce",), _rewrite)
+    def replace(self) -> ir.Value:
+        rows, count = self.rows, self.count
+        inputs = {"source": self.vector(rows.index, count), "weights": weights(self, rows, count)}
+        # Gather counts negative indices from the end, and the one attribute covers both indices.
+        options = {"wrap_negative": 1, "reduction": reduction_of(self.node)}
+        return changed(self, self.node, "GatherScatterReduce", data=rows.table, **inputs, **options)

@@ -1,5 +1,3 @@
-"""A scattered sum divided by a scattered count, into a mean."""
-
 import math
 from dataclasses import dataclass
 
@@ -7,12 +5,24 @@ import onnx_ir as ir
 
 from onnx_segops.passes.analysis.contents import CASTS
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import RESHAPES, either_order, operands, optional
+from onnx_segops.passes.analysis.nodes import RESHAPES
 from onnx_segops.passes.patterns import scatters
-from onnx_segops.passes.patterns.scatters import Scatter
+from onnx_segops.passes.patterns.expressions import idiom, one_of, op, v
+from onnx_segops.passes.patterns.scatters import Scatter, our_scatter, scatter_reduce
+from onnx_segops.passes.patterns.terms import fill
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if, require
 from onnx_segops.passes.rewrite.rules._writing import changed
-from onnx_segops.passes.rewrite.site import Fusion, NearMiss, Site
 from onnx_segops.schemas.types import FLOAT
+
+_ONES = scatter_reduce(v.ones, data=1, reduction="sum")
+# A step that passes counts on, adds ``extra`` to them, or turns 0 into ``least``.
+_STEP = (
+    one_of(*RESHAPES, *CASTS, "Expand")(v.counts)
+    | v.counts + fill(v.extra)
+    | op.Max(v.counts, fill(v.least))
+    | op.Clip(v.counts, fill(v.least), None)
+    | op.Where(op.Equal(v.counts, 0) | op.Less(v.counts, 1), fill(1, v.least), v.counts)
+).named("node")
 
 
 @dataclass(frozen=True)
@@ -24,84 +34,61 @@ class _Count:
     least: float = 0
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    facts = site.facts
-    dividend, divisor = operands(site.node)
-    total = scatters.scatter(facts, dividend)
-    if total is None or total.node.op_type not in scatters.OURS or total.reduction != "sum":
-        return None
-    count = _count(facts, divisor)
-    if count is None or facts[dividend].element_type not in FLOAT:
-        return None
-    if not scatters.same_segments(facts, total, count.ones):
-        raise NearMiss("the sum and the count are not known to use the same index and number of segments")
-    indices = [scatters.inputs_by_name(found.node)["index"] or found.index for found in (total, count.ones)]
-    if facts[indices[0]].size != facts[indices[1]].size:
-        raise NearMiss("the sum and the count are not known to cover the same number of rows")
-    if (
-        facts[divisor].rank != facts[dividend].rank
-        or facts[site.node.outputs[0]].shape != facts[dividend].shape
-    ):
-        raise NearMiss("the counts are not known to line up with the rows of the sum")
-    if count.extra == 0 and total.initial is None and total.starts_from(facts, 0):
-        empty = None if count.least else site.scalar(math.nan, dividend)
-        return changed(site, total.node, reduction="mean", empty_value=empty)
-    if count.extra == 1 and total.initial is not None and total.include_initial:
-        return changed(site, total.node, reduction="mean")
-    if count.extra == 0 and count.least == 1 and total.initial is not None and not total.include_initial:
-        return changed(site, total.node, reduction="mean")
-    raise NearMiss("the count does not match what the sum starts from")
-
-
 def _count(facts: Facts, value: ir.Value) -> _Count | None:
-    ones = scatters.scatter(facts, value)
-    if ones is not None:
-        if ones.node.op_type != "ScatterReduce" or ones.reduction != "sum" or facts[ones.data].fill != 1:
-            return None
-        return next((_Count(ones, extra) for extra in (0, 1) if ones.starts_from(facts, extra)), None)
-    node = facts.made_by(value, *RESHAPES, *CASTS, "Expand", "Max", "Clip", "Where", "Add")
-    step = None if node is None else _step(facts, node)
-    if node is None or step is None:
+    if found := _ONES.match(facts, value):
+        return next((_Count(found.ones, k) for k in (0, 1) if found.ones.starts_from(facts, k)), None)
+    if not (step := _STEP.match(facts, value)):
         return None
-    source, extra, least = step
-    before, after = facts[source], facts[value]
+    extra, least, kind = getattr(step, "extra", 0), getattr(step, "least", 0), step.node.op_type
+    before, after = facts[step.counts], facts[value]
     if (
         before.rows is None
         or before.rows != after.rows
-        or (node.op_type not in RESHAPES and before.rank != after.rank)
+        or (kind not in RESHAPES and before.rank != after.rank)
     ):
         return None
-    if node.op_type in CASTS and after.element_type not in FLOAT:
+    if not (0 <= extra <= 1 and 0 <= least <= 1) or (kind in CASTS and after.element_type not in FLOAT):
         return None
-    inner = _count(facts, source)
-    if inner is None or (inner.least and (extra or node.op_type == "Where")):
+    inner = _count(facts, step.counts)
+    if inner is None or (inner.least and (extra or kind == "Where")):
         return None
     return _Count(inner.ones, inner.extra + extra, max(inner.least, least))
 
 
-def _step(facts: Facts, node: ir.Node) -> tuple[ir.Value, float, float] | None:
-    """The counts that go into the node, what it adds to them, and what it turns 0 into."""
-    first = operands(node)[0]
-    if node.op_type in ("Add", "Max"):
-        for counts, other in either_order(node):
-            if (number := facts[other].fill) is not None and 0 <= number <= 1:
-                return (counts, number, 0) if node.op_type == "Add" else (counts, 0, number)
-        return None
-    if node.op_type == "Clip":
-        low = optional(node, 1)
-        number = None if low is None or optional(node, 2) else facts[low].fill
-        return (first, 0, number) if number is not None and 0 <= number <= 1 else None
-    if node.op_type == "Where":
-        _, replacement, counts = operands(node)
-        test = facts.made_by(first, "Equal", "Less")
-        if (
-            test is None
-            or facts[replacement].fill != 1
-            or facts.same(operands(test)[0]) is not facts.same(counts)
-        ):
-            return None
-        return (counts, 0, 1) if facts[operands(test)[1]].fill == int(test.op_type == "Less") else None
-    return first, 0, 0
+class Mean(Rewrite):
+    """A scattered sum of floats, divided by a scattered count of the same rows, is one reduction."""
 
+    name = "mean"
+    stage = Stage.COMBINATIONS
+    pattern = (v.sums & our_scatter(v.total, reduction="sum")) / (v.counts & idiom(_count)(v.count))
+    sums: ir.Value
+    counts: ir.Value
+    total: Scatter
+    count: _Count
 
-FUSION = Fusion(3, ("Div",), _rewrite)
+    def check(self) -> None:
+        facts, sums, both = self.facts, self.facts[self.sums], (self.total, self.count.ones)
+        only_if(sums.element_type in FLOAT)
+        require(
+            scatters.same_segments(facts, *both),
+            "the sum and the count are not known to use the same index and number of segments",
+        )
+        summed, counted = (facts[scatters.inputs_by_name(s.node)["index"] or s.index].size for s in both)
+        require(summed == counted, "the sum and the count are not known to cover the same number of rows")
+        require(
+            facts[self.counts].rank == sums.rank and facts[self.node.outputs[0]].shape == sums.shape,
+            "the counts are not known to line up with the rows of the sum",
+        )
+        if self.total.initial is None:
+            agree = self.count.extra == 0 and self.total.starts_from(facts, 0)
+        elif self.total.include_initial:
+            agree = self.count.extra == 1
+        else:
+            agree = self.count.extra == 0 and self.count.least == 1
+        require(agree, "the count does not match what the sum starts from")
+
+    def replace(self) -> ir.Value:
+        if self.total.initial is not None:
+            return changed(self, self.total.node, reduction="mean")
+        empty = None if self.count.least else self.scalar(math.nan, self.sums)
+        return changed(self, self.total.node, reduction="mean", empty_value=empty)

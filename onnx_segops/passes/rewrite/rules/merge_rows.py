@@ -1,37 +1,40 @@
-"""Unique, and a sum scattered by its inverse, into MergeSelectedRows."""
-
 import onnx_ir as ir
 
-from onnx_segops.passes.analysis.nodes import RESHAPES, attribute, kind, operands, readers, reads
+from onnx_segops.passes.analysis.nodes import RESHAPES, attribute, kind, readers, reads
 from onnx_segops.passes.analysis.scopes import Scopes
-from onnx_segops.passes.patterns import scatters
-from onnx_segops.passes.rewrite.site import Fusion, Site
+from onnx_segops.passes.patterns.expressions import op, v
+from onnx_segops.passes.patterns.scatters import Scatter, scatter_reduce
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if
 from onnx_segops.schemas.types import INDEX
 
 _SPREADING = (*RESHAPES, "Expand")
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    facts = site.facts
-    found = scatters.read(facts, site.node)
-    unique = None if found is None else facts.made_by(found.index, "Unique")
-    if found is None or unique is None or unique.outputs[2:3] != (found.index,):
-        return None
-    rows, distinct = operands(unique)[0], unique.outputs[0]
-    if found.reduction != "sum" or not found.starts_from(facts, 0) or found.count != facts[distinct].rows:
-        return None
-    if not attribute(unique, "sorted", 1) or facts[rows].element_type not in INDEX or facts[rows].rank != 1:
-        return None
-    # If Unique has to stay, merging would only sort the rows a second time.
-    if unique.graph is not site.node.graph or _may_wait_for(facts.scopes, found.data, unique):
-        return None
-    if not all(_feeds_only(value, site.node) for value in unique.outputs[1:]):
-        return None
-    merged_rows, merged_values = site.op.several(
-        "MergeSelectedRows", 2, site.vector(rows, facts[found.data].rows), found.data
-    )
-    site.also.append((distinct, merged_rows))
-    return merged_values
+class MergeRows(Rewrite):
+    """A sorted Unique of a vector, and a sum scattered into zeros by its inverse, are a MergeSelectedRows.
+
+    Unique must be able to go: if it stayed, merging would only sort the rows a second time.
+    """
+
+    name = "merge-rows"
+    stage = Stage.KNOWN_INDICES
+    pattern = scatter_reduce(v.total, index=op.Unique(v.rows).named("unique"), reduction="sum")
+    total: Scatter
+    rows: ir.Value
+    unique: ir.Node
+
+    def check(self) -> None:
+        facts, total, unique, rows = self.facts, self.total, self.unique, self.facts[self.rows]
+        only_if(attribute(unique, "sorted", 1) and rows.element_type in INDEX and rows.rank == 1)
+        only_if(unique.outputs[2:3] == (total.index,) and total.count == facts[unique.outputs[0]].rows)
+        only_if(total.starts_from(facts, 0))
+        only_if(unique.graph is self.node.graph and not _may_wait_for(facts.scopes, total.data, unique))
+        only_if(all(_feeds_only(value, self.node) for value in unique.outputs[1:]))
+
+    def replace(self) -> dict[ir.Value, ir.Value]:
+        rows = self.vector(self.rows, self.facts[self.total.data].rows)
+        distinct, sums = self.op.several("MergeSelectedRows", 2, rows, self.total.data)
+        return {self.unique.outputs[0]: distinct, self.node.outputs[0]: sums}
 
 
 def _feeds_only(value: ir.Value, consumer: ir.Node) -> bool:
@@ -55,6 +58,3 @@ def _may_wait_for(scopes: Scopes, value: ir.Value, unique: ir.Node) -> bool:
             seen.add(node)
             stack += reads(node)
     return False
-
-
-FUSION = Fusion(4, ("ScatterReduce",), _rewrite)

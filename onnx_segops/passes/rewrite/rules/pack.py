@@ -1,150 +1,108 @@
-"""Padding by gathering ``starts[:, None] + arange(L)`` and masking, into PackSegments."""
-
-from dataclasses import dataclass
-
 import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto
 
-from onnx_segops.passes.analysis.contents import CASTS
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import RESHAPES, either_order, operands, optional
+from onnx_segops.passes.analysis.nodes import RESHAPES, either_order, operands
 from onnx_segops.passes.analysis.shapes import TO_THE_END
 from onnx_segops.passes.patterns import idioms
-from onnx_segops.passes.rewrite.site import Fusion, NearMiss, Site
+from onnx_segops.passes.patterns.expressions import idiom, op, v
+from onnx_segops.passes.patterns.idioms import Lookup
+from onnx_segops.passes.patterns.masks import Mask, masked
+from onnx_segops.passes.patterns.terms import elements, scalar
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if, require
+from onnx_segops.passes.rewrite.site import NearMiss
 from onnx_segops.schemas.types import ANY, FLOAT
 
-
-@dataclass(frozen=True)
-class _Mask:
-    """``steps[None, :] < lengths[:, None]``, or with ``inverted`` its negation."""
-
-    steps: ir.Value
-    lengths: ir.Value
-    inverted: bool
+_grid_lookup = idiom(lambda facts, value: idioms.lookup(facts, value, index_rank=2), *idioms.GATHERS)
+_MASKED = masked(v.kept)
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    facts, node = site.facts, site.node
-    for gathered, condition, inverted, padding in _readings(node):
-        rows = idioms.lookup(facts, gathered, index_rank=2)
-        mask = _mask(facts, condition, facts[gathered].rank or 0) if rows else None
-        if rows is None or mask is None or mask.inverted != inverted:
-            continue
-        fill = 0 if padding is None else facts[padding].fill
-        shape, grid = facts[gathered].shape or (), (facts[mask.lengths].size, facts[mask.steps].size)
-        if fill is None or facts[node.outputs[0]].shape != shape or shape[:2] != grid:
-            raise NearMiss("it pads with more than one value, or is not known to keep the gathered shape")
-        if facts[gathered].element_type not in ANY:
-            return None
-        if padding is None and not _is_finite(facts, rows.table):
-            raise NearMiss(
-                "it masks by multiplying, which pads with NaN beside infinite data; mask with where() instead"
-            )
-        length = _length(facts, mask)
-        offsets = _offsets(site, _starts(facts, rows, mask), mask.lengths)
-        pad_value = site.scalar(fill or None, gathered)
-        return site.op.PackSegments(offsets, rows.table, pad_value, max_length=length, encoding="offsets")
-    return None
+class Pack(Rewrite):
+    """Gathering the rows ``starts[:, None] + arange(L)`` and masking them is a PackSegments.
 
+    The padding must be one number, L a constant or the longest length, and the segments follow one another.
+    """
 
-def _readings(node: ir.Node) -> list[tuple[ir.Value, ir.Value, bool, ir.Value | None]]:
-    """The gathered rows, the mask, whether it marks the padding, and the padding."""
-    if node.op_type == "Mul":
-        return [(rows, mask, False, None) for rows, mask in either_order(node)]
-    mask, chosen, other = operands(node)
-    return [(chosen, mask, False, other), (other, mask, True, chosen)]
+    name = "pack"
+    stage = Stage.RAGGED
+    pattern = masked(v.gathered & _grid_lookup(v.rows))
+    gathered: ir.Value
+    rows: Lookup
+    mask: Mask
+    padding: ir.Value | None = None
 
+    def check(self) -> None:
+        facts, mask, gathered = self.facts, self.mask, self.facts[self.gathered]
+        only_if(mask.rank == gathered.rank)
+        self.fill = 0 if self.padding is None else facts[self.padding].fill
+        shape, length = gathered.shape or (), facts[mask.steps].size
+        keeps_shape = facts[self.node.outputs[0]].shape == shape
+        require(
+            self.fill is not None and keeps_shape and shape[:2] == (facts[mask.lengths].size, length),
+            "it pads with more than one value, or is not known to keep the gathered shape",
+        )
+        only_if(gathered.element_type in ANY)
+        require(
+            self.padding is not None or _is_finite(facts, self.rows.table),
+            "it masks by multiplying, which pads with NaN beside infinite data; mask with where() instead",
+        )
+        self.max_length = length if isinstance(length, int) else None
+        limit = idioms.range_limit(facts, mask.steps)
+        require(
+            isinstance(length, int)
+            or (limit and idioms.reduced_whole(facts, limit, "ReduceMax") is mask.lengths),
+            "its padded length is neither a constant nor that of the longest segment",
+        )
 
-def _mask(facts: Facts, value: ir.Value, rank: int) -> _Mask | None:
-    inverted, shape = False, facts[value].shape
-    if shape is None or len(shape) != rank:
-        return None
-    while step := facts.made_by(value, *RESHAPES, *CASTS, "Not", "Expand"):
-        source, before = operands(step)[0], facts[operands(step)[0]].shape
-        if before is None or before[:2] != shape[:2]:
-            return None
-        if step.op_type == "Expand" and len(before) != facts[value].rank:
-            return None
-        value, inverted = source, inverted != (step.op_type == "Not")
-    test = facts.made_by(value, "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
-    if test is None:
-        return None
-    a, b = operands(test)[:: 1 if test.op_type in ("Less", "GreaterOrEqual") else -1]
-    steps, lengths = (idioms.along(facts, side, axis, facts[value].rank) for side, axis in ((a, 1), (b, 0)))
-    if steps is None or lengths is None or not idioms.counts_up(facts, steps):
-        return None
-    if (facts[lengths].size, facts[steps].size) != shape[:2]:
-        return None
-    return _Mask(steps, lengths, inverted != test.op_type.endswith("OrEqual"))
+    def replace(self) -> ir.Value:
+        offsets = self._offsets(self._starts(), self.mask.lengths)
+        pad_value = self.scalar(self.fill or None, self.gathered)
+        return self.op.PackSegments(
+            offsets, self.rows.table, pad_value, max_length=self.max_length, encoding="offsets"
+        )
 
+    def _starts(self) -> ir.Value:
+        facts, positions = self.facts, self.rows.index
+        while (inner := self._unclamped(positions)) is not None:
+            positions = idioms.elements(facts, inner)
+        for column, row in either_order(facts.made_by(positions, "Add")):
+            starts, steps = idioms.along(facts, column, 0, 2), idioms.along(facts, row, 1, 2)
+            if facts[positions].rank == 2 and starts and steps and self._are_the_steps(steps):
+                return starts
+        raise NearMiss("the positions that it gathers are not known to be each segment's start plus a step")
 
-def _length(facts: Facts, mask: _Mask) -> int | None:
-    """``max_length``: None for the longest segment."""
-    length, limit = facts[mask.steps].size, idioms.range_limit(facts, mask.steps)
-    if isinstance(length, int):
-        return length
-    if limit is None or idioms.reduced_whole(facts, limit, "ReduceMax") is not mask.lengths:
-        raise NearMiss("its padded length is neither a constant nor that of the longest segment")
-    return None
+    def _unclamped(self, positions: ir.Value) -> ir.Value | None:
+        """The positions before a step that changes only those that are masked."""
+        first, last = scalar(0), scalar((self.facts[self.rows.table].rows or 0) - 1)
+        clamp = op.Clip(v.kept, first | None, last | None) | op.Min(v.kept, last) | op.Max(v.kept, first)
+        if found := clamp.match(self.facts, positions):
+            return found.kept
+        found = _MASKED.match(self.facts, positions)
+        is_ours = found and found.mask.rank == 2 and found.mask.lengths is self.mask.lengths
+        return found.kept if is_ours and self._are_the_steps(found.mask.steps) else None
 
+    def _are_the_steps(self, steps: ir.Value) -> bool:
+        return (
+            idioms.counts_up(self.facts, steps) and self.facts[steps].size == self.facts[self.mask.steps].size
+        )
 
-def _starts(facts: Facts, rows: idioms.Lookup, mask: _Mask) -> ir.Value:
-    positions = rows.index
-    while (inner := _unclamped(facts, positions, rows, mask)) is not None:
-        positions = idioms.elements(facts, inner)
-    for column, row in either_order(facts.made_by(positions, "Add")):
-        starts = idioms.along(facts, column, 0, 2)
-        steps = idioms.along(facts, row, 1, 2)
-        if facts[positions].rank == 2 and starts and steps and _same_steps(facts, steps, mask.steps):
-            return starts
-    raise NearMiss("the positions that it gathers are not known to be each segment's start plus a step")
-
-
-def _unclamped(facts: Facts, positions: ir.Value, rows: idioms.Lookup, mask: _Mask) -> ir.Value | None:
-    """The positions before a step that changes only those that are masked."""
-    node, last = (
-        facts.made_by(positions, "Clip", "Min", "Max", "Where", "Mul"),
-        (facts[rows.table].rows or 0) - 1,
-    )
-    if node is None:
-        return None
-    if node.op_type == "Clip":
-        low, high = optional(node, 1), optional(node, 2)
-        harmless = (low is None or facts[low].scalar == 0) and (high is None or facts[high].scalar == last)
-        return operands(node)[0] if harmless else None
-    if node.op_type in ("Min", "Max"):
-        bound = last if node.op_type == "Min" else 0
-        return next((kept for kept, other in either_order(node) if facts[other].scalar == bound), None)
-    for kept, condition, inverted, _ in _readings(node):
-        own = _mask(facts, condition, 2)
-        if (
-            own
-            and (own.lengths, own.inverted) == (mask.lengths, inverted)
-            and _same_steps(facts, own.steps, mask.steps)
-        ):
-            return kept
-    return None
-
-
-def _same_steps(facts: Facts, steps: ir.Value, known: ir.Value) -> bool:
-    return idioms.counts_up(facts, steps) and facts[steps].size == facts[known].size
-
-
-def _offsets(site: Site, starts: ir.Value, lengths: ir.Value) -> ir.Value:
-    """Offsets rather than lengths, because the rows may go on past the last segment."""
-    facts, op = site.facts, site.op
-    difference, spans = facts.made_by(starts, "Sub"), facts.made_by(lengths, "Sub")
-    if spans is not None and (head := idioms.row_slice(facts, starts)) and facts[head[0]].rank == 1:
-        tail, subtracted = idioms.row_slice(facts, operands(spans)[0]), facts.same(operands(spans)[1])
-        if head[1:] == (0, -1) and tail == (head[0], 1, TO_THE_END) and subtracted is starts:
-            return head[0]
-    sums = [idioms.running_sum(facts, starts, exclusive=1)]
-    if difference is not None and idioms.elements(facts, operands(difference)[1]) is lengths:
-        sums.append(idioms.running_sum(facts, operands(difference)[0]))
-    if lengths not in sums or facts[starts].size != facts[lengths].size:
-        raise NearMiss("its segments are not known to follow one another")
-    return op.Concat([0], op.CumSum(op.Cast(site.vector(lengths), to=TensorProto.INT64), 0), axis=0)
+    def _offsets(self, starts: ir.Value, lengths: ir.Value) -> ir.Value:
+        """Offsets rather than lengths, because the rows may go on past the last segment."""
+        facts, head = self.facts, idioms.row_slice(self.facts, starts)
+        if head and head[1:] == (0, -1) and facts[head[0]].rank == 1:
+            spans = (v.ends - starts).match(facts, lengths)
+            if spans and idioms.row_slice(facts, spans.ends) == (head[0], 1, TO_THE_END):
+                return head[0]
+        sums = [idioms.running_sum(facts, starts, exclusive=1)]
+        if difference := (v.ends - elements(lengths)).match(facts, starts):
+            sums.append(idioms.running_sum(facts, difference.ends))
+        require(
+            lengths in sums and facts[starts].size == facts[lengths].size,
+            "its segments are not known to follow one another",
+        )
+        ends = self.op.CumSum(self.op.Cast(self.vector(lengths), to=TensorProto.INT64), 0)
+        return self.op.Concat([0], ends, axis=0)
 
 
 def _is_finite(facts: Facts, value: ir.Value) -> bool:
@@ -154,6 +112,3 @@ def _is_finite(facts: Facts, value: ir.Value) -> bool:
         return _is_finite(facts, operands(picked)[0])
     array = facts[value].array
     return array is not None and bool(np.isfinite(array).all())
-
-
-FUSION = Fusion(1, ("Mul", "Where"), _rewrite)

@@ -1,5 +1,3 @@
-"""Max, subtract, exp, sum and divide over one index, into ScatterSoftmax."""
-
 import math
 
 import ml_dtypes
@@ -7,92 +5,96 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import either_order, operands
-from onnx_segops.passes.patterns import idioms, scatters
-from onnx_segops.passes.patterns.scatters import Scatter
-from onnx_segops.passes.rewrite.site import Fusion, NearMiss, Site
+from onnx_segops.passes.analysis.nodes import operands
+from onnx_segops.passes.patterns import scatters
+from onnx_segops.passes.patterns.expressions import Pattern, anything, op, v
+from onnx_segops.passes.patterns.scatters import Scatter, scatter_reduce
+from onnx_segops.passes.patterns.terms import fill, lookup
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, require
+from onnx_segops.passes.rewrite.site import NearMiss
 from onnx_segops.schemas.types import DTYPES
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    facts = site.facts
-    numerator, denominator = operands(site.node)
-    power = facts.made_by(numerator, "Exp")
-    if power is None:
-        return None
-    total, epsilon = _per_row(facts, denominator, "Add")
-    if total is None or total.reduction != "sum" or total.data is not facts.same(numerator):
-        return None
-    shift = facts.made_by(operands(power)[0], "Sub")
-    peak, floor = (None, None) if shift is None else _per_row(facts, operands(shift)[1], "Max")
-    if (
-        shift is None
-        or peak is None
-        or peak.reduction != "max"
-        or peak.data is not facts.same(operands(shift)[0])
-    ):
-        raise NearMiss(
-            "a softmax that does not subtract each segment's maximum overflows where ours does not"
-        )
-    if not scatters.same_segments(facts, total, peak) or not total.starts_from(facts, 0):
-        raise NearMiss("the maximum and the sum are not known to cover the same rows")
-
-    limits = ml_dtypes.finfo(DTYPES[facts[peak.data].element_type])
-    if not 0 <= (epsilon or 0) <= float(limits.eps):
-        raise NearMiss(f"it adds {epsilon:g} to the sum, which changes the result")
-    start = -math.inf if peak.initial is None or not peak.include_initial else facts[peak.initial].fill
-    # numpy's maximum keeps a NaN, which then passes no test below.
-    least = math.nan if start is None else float(np.maximum(start, -math.inf if floor is None else floor))
-    if least == 0 and epsilon:
-        return _with_extra_rows(site, peak, math.log(epsilon))
-    if not least <= float(limits.min):
-        raise NearMiss("its maximum has a lower bound, so it underflows where a softmax does not")
-    result = site.op.ScatterSoftmax(
-        peak.data, site.vector(peak.index, site.facts[peak.data].rows), site.size(peak.count), wrap_negative=1
-    )
-    if least == -math.inf or not epsilon:
-        return result
-    # A segment that is all -inf gives 0 / epsilon here, where a softmax gives NaN.
-    masked = site.op.Equal(peak.data, site.scalar(-math.inf, peak.data))
-    return site.op.Where(masked, site.scalar(0, peak.data), result)
+def _keeping_shape(facts: Facts, node: ir.Node) -> ir.Node | None:
+    shapes = [facts[value].shape for value in operands(node) if facts[value].fill is None]
+    return node if shapes == [facts[node.outputs[0]].shape] else None
 
 
-def _per_row(facts: Facts, value: ir.Value, step: str) -> tuple[Scatter | None, float | None]:
-    """A scatter read back through its own index, and a constant that ``step`` applies before or after."""
-    value, after = _without_constant(facts, value, step)
-    rows = idioms.lookup(facts, value)
-    if rows is None:
-        return None, None
-    table, before = _without_constant(facts, rows.table, step)
-    found = scatters.scatter(facts, table)
-    if found is None or found.node.op_type != "ScatterReduce" or (before is not None and after is not None):
-        return None, None
-    if not scatters.same_index(facts, found.index, rows.index):
-        return None, None
-    return found, after if before is None else before
+def _per_row(reduced: Pattern, index: Pattern, step: str, number: Pattern) -> Pattern:
+    """A scatter read back through its own index, perhaps with one step by a constant, before or after."""
+
+    def stepped(inner: Pattern) -> Pattern:
+        return getattr(op, step)(inner, fill(number)).read(_keeping_shape)
+
+    table = reduced & scatter_reduce(index=index)
+    return stepped(lookup(table=table, index=index)) | lookup(table=stepped(table) | table, index=index)
 
 
-def _without_constant(facts: Facts, value: ir.Value, step: str) -> tuple[ir.Value, float | None]:
-    for kept, other in either_order(facts.made_by(value, step)):
-        if facts[other].fill is not None and facts[kept].shape == facts[value].shape:
-            return kept, facts[other].fill
-    return value, None
+_MAXIMA = _per_row(scatter_reduce(v.peak, data=v.scores, reduction="max"), v.peak_index, "Max", v.floor)
+_SUMS = _per_row(scatter_reduce(v.total, data=v.powers, reduction="sum"), v.total_index, "Add", v.epsilon)
 
 
-def _with_extra_rows(site: Site, peak: Scatter, logit: float) -> ir.Value:
-    """With maxima clamped at zero, the epsilon outweighs a segment of very negative values.
+class Softmax(Rewrite):
+    """Max, subtract, exp, sum and divide over one index are a ScatterSoftmax.
 
-    It then acts as one more row, of value log(epsilon). In other segments that row is lost in rounding.
+    An epsilon on the sum must be lost in rounding, and the maximum must have no lower bound. PyTorch
+    Geometric's bound of zero, beside an epsilon, can be reproduced.
     """
-    op, data = site.op, site.facts[peak.data]
-    if not data.shape:
-        raise NearMiss("the rank of its input is not known")
-    count = site.size(peak.count)
-    rows = op.Expand(site.scalar(logit, peak.data), site.shape([peak.count, *data.shape[1:]]))
-    segments = op.Cast(op.Range(0, count, 1), to=site.facts[peak.index].element_type)
-    index = op.Concat(site.vector(peak.index, site.facts[peak.data].rows), segments, axis=0)
-    padded = op.ScatterSoftmax(op.Concat(peak.data, rows, axis=0), index, count, wrap_negative=1)
-    return op.Slice(padded, [0], site.shape(data.shape[:1]))
 
+    name = "softmax"
+    stage = Stage.COMBINATIONS
+    pattern = (v.powers & op.Exp(v.scores - _MAXIMA | anything)) / _SUMS
+    total: Scatter
+    peak: Scatter
+    epsilon: float = 0
+    floor: float = -math.inf
 
-FUSION = Fusion(3, ("Div",), _rewrite)
+    def check(self) -> None:
+        require(
+            hasattr(self, "peak"),
+            "a softmax that does not subtract each segment's maximum overflows where ours does not",
+        )
+        facts, peak = self.facts, self.peak
+        require(
+            scatters.same_segments(facts, self.total, peak) and self.total.starts_from(facts, 0),
+            "the maximum and the sum are not known to cover the same rows",
+        )
+        limits = ml_dtypes.finfo(DTYPES[facts[peak.data].element_type])
+        require(
+            0 <= self.epsilon <= float(limits.eps),
+            f"it adds {self.epsilon:g} to the sum, which changes the result",
+        )
+        start = -math.inf if peak.initial is None or not peak.include_initial else facts[peak.initial].fill
+        # numpy's maximum keeps a NaN, which then passes no test.
+        self.least = math.nan if start is None else float(np.maximum(start, self.floor))
+        require(
+            self.least <= float(limits.min) or (self.least == 0 and self.epsilon),
+            "its maximum has a lower bound, so it underflows where a softmax does not",
+        )
+
+    def replace(self) -> ir.Value:
+        if self.least == 0:
+            return self._with_extra_rows(math.log(self.epsilon))
+        op, peak = self.op, self.peak
+        index = self.vector(peak.index, self.facts[peak.data].rows)
+        result = op.ScatterSoftmax(peak.data, index, self.size(peak.count), wrap_negative=1)
+        if self.least == -math.inf or not self.epsilon:
+            return result
+        # A segment that is all -inf gives 0 / epsilon here, where a softmax gives NaN.
+        masked = op.Equal(peak.data, self.scalar(-math.inf, peak.data))
+        return op.Where(masked, self.scalar(0, peak.data), result)
+
+    def _with_extra_rows(self, logit: float) -> ir.Value:
+        """With maxima clamped at zero, the epsilon outweighs a segment of very negative values.
+
+        It then acts as one more row, of value log(epsilon). In other segments that row is lost in rounding.
+        """
+        op, peak, shape = self.op, self.peak, self.facts[self.peak.data].shape
+        if not shape:
+            raise NearMiss("the rank of its input is not known")
+        count = self.size(peak.count)
+        rows = op.Expand(self.scalar(logit, peak.data), self.shape([peak.count, *shape[1:]]))
+        segments = op.Cast(op.Range(0, count, 1), to=self.facts[peak.index].element_type)
+        index = op.Concat(self.vector(peak.index, shape[0]), segments, axis=0)
+        padded = op.ScatterSoftmax(op.Concat(peak.data, rows, axis=0), index, count, wrap_negative=1)
+        return op.Slice(padded, [0], self.shape(shape[:1]))

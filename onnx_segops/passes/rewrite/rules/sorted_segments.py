@@ -1,47 +1,33 @@
-"""A scatter by the result of SegmentIds, into SegmentReduce, EmbeddingBag or SegmentSoftmax."""
-
 import onnx_ir as ir
 
-from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import attribute, operands
 from onnx_segops.passes.patterns import idioms, scatters
+from onnx_segops.passes.patterns.expressions import op, v
+from onnx_segops.passes.patterns.segment_ids import segment_ids
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if
 from onnx_segops.passes.rewrite.rules._writing import embedding_bag, has_one_weight_per_row
-from onnx_segops.passes.rewrite.site import Fusion, Site
 from onnx_segops.schemas.types import FLOAT
 
 
-def _rewrite(site: Site) -> ir.Value | None:
-    facts, node = site.facts, site.node
-    data, index = operands(node)[:2]
-    lengths = _lengths(facts, scatters.before_stretching(facts, index))
-    if lengths is None:
-        return None
-    if node.op_type == "ScatterSoftmax":
-        return site.op.SegmentSoftmax(data, lengths)
-    found, rows = scatters.read(facts, node), idioms.weighted_lookup(facts, data)
-    if found is None or found.initial is not None or found.count != facts[lengths].rows:
-        return None
-    empty, count = scatters.inputs_by_name(node)["empty_value"], facts[data].rows
-    if rows is None or count is None:
-        return site.op.SegmentReduce(data, lengths, empty, reduction=found.reduction)
-    if facts[data].element_type in FLOAT and has_one_weight_per_row(site, rows):
-        return embedding_bag(site, rows, count, lengths, empty, reduction=found.reduction)
-    return None  # GatherScatterReduce takes the rest.
+class SortedSegments(Rewrite):
+    """A ScatterReduce by the result of SegmentIds, into one row per length, is a SegmentReduce.
 
+    Of gathered floats, one weight a row, it is an EmbeddingBag. Other gathers are left to a later stage.
+    """
 
-def _lengths(facts: Facts, index: ir.Value) -> ir.Value | None:
-    index = idioms.elements(facts, index)
-    if (ids := facts.made_by(index, "SegmentIds")) is not None:
-        return operands(ids)[0] if attribute(ids, "encoding", "lengths") == "lengths" else None
-    # repeat_interleave(arange(n), lengths) looks the ids up in a range, which changes nothing.
-    rows = idioms.lookup(facts, index)
-    if (
-        rows is None
-        or facts[rows.table].rows != facts[rows.table].size
-        or not idioms.counts_up(facts, rows.table)
-    ):
-        return None
-    return _lengths(facts, rows.index)
+    name = "sorted-segments"
+    stage = Stage.KNOWN_INDICES
+    pattern = op.ScatterReduce(v.data, segment_ids(v.lengths)).read(scatters.read, v.found, initial=None)
+    data: ir.Value
+    lengths: ir.Value
+    found: scatters.Scatter
 
+    def check(self) -> None:
+        only_if(self.found.count == self.facts[self.lengths].rows)
 
-FUSION = Fusion(4, ("ScatterReduce", "ScatterSoftmax"), _rewrite)
+    def replace(self) -> ir.Value:
+        data, empty = self.facts[self.data], scatters.inputs_by_name(self.node)["empty_value"]
+        rows, reduction = idioms.weighted_lookup(self.facts, self.data), self.found.reduction
+        if rows is None or data.rows is None:
+            return self.op.SegmentReduce(self.data, self.lengths, empty, reduction=reduction)
+        only_if(data.element_type in FLOAT and has_one_weight_per_row(self, rows))
+        return embedding_bag(self, rows, data.rows, self.lengths, empty, reduction=reduction)
