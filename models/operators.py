@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from onnx_segops.models.builder import Builder
+from onnx_segops.models.builder import ModelBuilder
 from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.ops.interpolate import MODE_RANKS
@@ -30,14 +30,15 @@ def _one_node(
     outputs: Sequence[str] | None = None,
 ) -> onnx.ModelProto:
     signature = SIGNATURES[op]
-    b = Builder(signature.function_name)
+    b = ModelBuilder(signature.function_name)
     inputs = []
     for spec, shape in zip(signature.inputs, shapes, strict=True):
         fixed = DTYPES[spec.type.types[0]] if len(spec.type.types) == 1 else index_dtype
         inputs.append(
             None if shape is None else b.input(spec.name, dtype if spec.type.is_data else fixed, shape)
         )
-    return b.finish(*b.ops(op, *inputs, out=outputs or [spec.name for spec in signature.outputs], **attrs))
+    names = outputs or [spec.name for spec in signature.outputs]
+    return b.finish(*b.several(op, len(names), *inputs, out=names, **attrs))
 
 
 def _scalar(present: bool) -> Axes | None:

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from onnx_segops.models.builder import Builder
+from onnx_segops.models.builder import ModelBuilder
 
 
 def ragged_attention(*, width: int = 32, max_length: int = 50, seed: int = 0) -> onnx.ModelProto:
@@ -12,16 +12,18 @@ def ragged_attention(*, width: int = 32, max_length: int = 50, seed: int = 0) ->
     Takes ``lengths`` [N] and ``events`` [T, width]. Gives ``attended``, a row for each of a
     history's first ``max_length`` events.
     """
-    b = Builder("ragged_attention", seed)
+    b = ModelBuilder("ragged_attention", seed)
     lengths, events = b.input("lengths", np.int64, ["N"]), b.input("events", np.float32, ["T", width])
-    packed, present = b.ops("PackSegments", lengths, events, out=["packed", "present"], max_length=max_length)
-    query, key, value = (b.op("MatMul", packed, b.weight(n, width, width)) for n in ("query", "key", "value"))
-    scores = b.op("MatMul", query, b.op("Transpose", key, perm=[0, 2, 1]))
-    scores = b.op("Mul", scores, b.constant(width**-0.5, np.float32))
+    packed, present = b.several(
+        "PackSegments", 2, lengths, events, out=["packed", "present"], max_length=max_length
+    )
+    query, key, value = (b.MatMul(packed, b.weight(n, width, width)) for n in ("query", "key", "value"))
+    scores = b.MatMul(query, b.Transpose(key, perm=[0, 2, 1]))
+    scores = b.Mul(scores, np.float32(width**-0.5))
     # A finite penalty, so that an empty history gives no NaN.
-    masked = b.op("Where", b.op("Unsqueeze", present, b.constant([1])), scores, b.constant(-1e9, np.float32))
-    mixed = b.op("MatMul", b.op("Softmax", masked, axis=-1, out="attention"), value)
-    return b.finish(b.op("UnpackSegments", lengths, mixed, out="attended", max_length=max_length))
+    masked = b.Where(b.Unsqueeze(present, [1]), scores, np.float32(-1e9))
+    mixed = b.MatMul(b.Softmax(masked, axis=-1, out="attention"), value)
+    return b.finish(b.UnpackSegments(lengths, mixed, out="attended", max_length=max_length))
 
 
 def sparse_embedding_update(
@@ -32,20 +34,20 @@ def sparse_embedding_update(
     Takes ``rows`` [T] and ``gradients`` [T, width]. Gives ``shard_0``, ``shard_1``, and so on, as views
     of one buffer. ``fetch`` gives the merged rows and gradients.
     """
-    b = Builder("sparse_embedding_update", seed)
+    b = ModelBuilder("sparse_embedding_update", seed)
     sparse = b.input("rows", np.int64, ["T"]), b.input("gradients", np.float32, ["T", width])
-    rows, gradients = b.ops(
-        "MergeSelectedRows", *sparse, out=["merged_rows", "merged_gradients"], height=height
+    rows, gradients = b.several(
+        "MergeSelectedRows", 2, *sparse, out=["merged_rows", "merged_gradients"], height=height
     )
-    b.op("Fetch", rows, col=0)
-    b.op("Fetch", gradients, col=1)
+    b.Fetch(rows, col=0)
+    b.Fetch(gradients, col=1)
     table = b.weight("table", height, width, fan_in=width)
-    updated = b.op(
-        "Sub", b.op("Gather", table, rows), b.op("Mul", gradients, b.constant(learning_rate, np.float32))
-    )
+    updated = b.Sub(b.Gather(table, rows), b.Mul(gradients, np.float32(learning_rate)))
     # Merged rows are distinct, so a plain overwrite is safe on any number of threads.
-    table = b.op("ScatterND", table, b.op("Unsqueeze", rows, b.constant([1])), updated)
-    return b.finish(*b.ops("SplitByRef", table, out=[f"shard_{k}" for k in range(shards)], num=shards))
+    table = b.ScatterND(table, b.Unsqueeze(rows, [1]), updated)
+    return b.finish(
+        *b.several("SplitByRef", shards, table, out=[f"shard_{k}" for k in range(shards)], num=shards)
+    )
 
 
 def dlrm(
@@ -55,14 +57,14 @@ def dlrm(
 
     Takes ``dense`` [N, dense] and, for each table k, ``ids_k`` and ``lengths_k`` [N]. Gives ``click`` [N, 1].
     """
-    b = Builder("dlrm", seed)
-    bottom = b.op("Relu", b.linear("bottom", b.input("dense", np.float32, ["N", dense]), dense, width))
+    b = ModelBuilder("dlrm", seed)
+    bottom = b.Relu(b.linear("bottom", b.input("dense", np.float32, ["N", dense]), dense, width))
     features = [bottom]
     for k in range(tables):
         bags = b.input(f"ids_{k}", np.int64, [f"T{k}"]), b.input(f"lengths_{k}", np.int64, ["N"])
         table = b.weight(f"table_{k}", height, width, fan_in=width)
-        features.append(b.op("EmbeddingBag", table, *bags, reduction="mean" if k % 2 else "sum"))
-    stacked = b.op("Reshape", b.op("Concat", *features, axis=1), b.constant([0, tables + 1, width]))
-    products = b.op("Flatten", b.op("MatMul", stacked, b.op("Transpose", stacked, perm=[0, 2, 1])))
-    hidden = b.linear("top", b.op("Concat", bottom, products, axis=1), width + (tables + 1) ** 2, width)
-    return b.finish(b.op("Sigmoid", b.linear("head", b.op("Relu", hidden), width, 1), out="click"))
+        features.append(b.EmbeddingBag(table, *bags, reduction="mean" if k % 2 else "sum"))
+    stacked = b.Reshape(b.Concat(*features, axis=1), [0, tables + 1, width])
+    products = b.Flatten(b.MatMul(stacked, b.Transpose(stacked, perm=[0, 2, 1])))
+    hidden = b.linear("top", b.Concat(bottom, products, axis=1), width + (tables + 1) ** 2, width)
+    return b.finish(b.Sigmoid(b.linear("head", b.Relu(hidden), width, 1), out="click"))
