@@ -5,6 +5,8 @@ import onnxruntime as ort
 import pytest
 
 import onnx_segops as segops
+from onnx_segops.schemas import SIGNATURES
+from onnx_segops.schemas.types import ELEMENT_TYPES, tensor_type_string
 from tests.support.corpus import INVALID, RECORDED, VALID, without_memory_size
 from tests.support.runners import RUNNERS, run_numpy, stock_session
 
@@ -53,8 +55,14 @@ def test_the_library_alone_refuses_it_too(case):
     )
     with pytest.raises(errors) as caught:
         stock_session(case.model()).run(None, case.feeds)
-    # onnxruntime's own check of the index types comes first.
-    assert refusal(case, "python") in str(caught.value) or "Type Error" in str(caught.value)
+    expected = refusal(case, "python")
+    for k, (spec, array) in enumerate(zip(SIGNATURES[case.op].inputs, case.inputs, strict=False)):
+        # onnxruntime checks the types of the inputs that are not data, before the library sees them.
+        if array is not None and not spec.type.is_data and ELEMENT_TYPES[array.dtype] not in spec.type.types:
+            assert f"{spec.name} has type {array.dtype.name}" in expected
+            kind = tensor_type_string(ELEMENT_TYPES[array.dtype])
+            expected = f"Type Error: Type '{kind}' of input parameter (in{k})"
+    assert expected in str(caught.value)
 
 
 def with_constant_inputs(case):

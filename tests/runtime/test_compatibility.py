@@ -9,6 +9,7 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops.cli import cli
+from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.schemas import SIGNATURES
 from tests.support.corpus import DATA
 from tests.support.runners import BACKENDS, session
@@ -27,6 +28,7 @@ def public_interface():
             if inspect.isfunction(member) or member is segops.InferenceSession:
                 yield from _parameters(f"{module.__name__}.{name}", member)
     yield from _parameters("onnx_segops.InferenceSession.fetch", segops.InferenceSession.fetch)
+    yield from _parameters("onnx_segops.diagnose gives", Finding)
     for name, command in cli.commands.items():
         yield f"command {name}"
         yield from (f"command {name} {option}" for parameter in command.params for option in parameter.opts)
@@ -44,10 +46,18 @@ def _parameters(owner, function):
         yield f"{owner} {place} {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
 
 
+def released_interface():
+    lines = (RELEASED / "interface.txt").read_text().splitlines()
+    return {line for line in lines if HAS_TORCH or not line.startswith("onnx_segops.torch")}
+
+
 def test_nothing_public_has_gone():
-    released = (RELEASED / "interface.txt").read_text().splitlines()
-    released = [line for line in released if HAS_TORCH or not line.startswith("onnx_segops.torch")]
-    assert sorted(set(released) - set(public_interface())) == []
+    assert sorted(released_interface() - set(public_interface())) == []
+
+
+def test_everything_public_is_on_the_list():
+    missing = sorted(set(public_interface()) - released_interface())
+    assert not missing, "add to interface.txt:\n" + "\n".join(missing)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -13,8 +13,8 @@ from torch.utils import _pytree as pytree
 import onnx_segops as segops
 import onnx_segops.torch as st
 from onnx_segops.schemas import SIGNATURES
-from tests.support.corpus import INVALID, VALID
-from tests.support.runners import session
+from tests.support.corpus import INVALID, VALID, without_memory_size
+from tests.support.runners import run_numpy, session
 from tests.torch.exporting import Function, assert_matches, count_ops, to_array, to_tensor
 
 NAMES = segops.kernels.__all__
@@ -36,11 +36,23 @@ def test_the_corpus(op):
     for case in VALID:
         if case.op == op:
             case.check([to_array(result) for result in pytree.tree_leaves(run_case(case))])
-    for case in INVALID:
-        if case.op == op and "outputs" not in case.error and not (op == "SplitByRef" and not case.error):
-            with pytest.raises(segops.InvalidInputError, match=f"ai.segops.{op}") as caught:
-                run_case(case)
-            assert case.error in str(caught.value)
+
+
+def outcome(run, case):
+    try:
+        return len(pytree.tree_leaves(run(case)))
+    except segops.InvalidInputError as error:
+        return without_memory_size(str(error)).replace(f" node '{SIGNATURES[case.op].function_name}'", "")
+
+
+@pytest.mark.parametrize("case", INVALID, ids=str)
+def test_bad_input_gets_the_message_of_the_numpy_function(case):
+    found = outcome(run_case, case)
+    assert found == outcome(run_numpy, case)
+    if isinstance(found, int):  # The fault is the node's number of outputs, which a function is not given.
+        assert case.op == "SplitByRef" and found != case.num_outputs
+    else:
+        assert found.startswith(f"ai.segops.{case.op}: ") and case.error in found
 
 
 @pytest.mark.parametrize("name", NAMES)
