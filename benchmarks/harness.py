@@ -13,7 +13,7 @@ import onnxruntime as ort
 
 from onnx_segops import models
 from onnx_segops.benchmarks.timing import median_times, time_once
-from onnx_segops.runtime.backends.choice import CPU_PROVIDER
+from onnx_segops.runtime.backends.interface import CPU_PROVIDER
 from onnx_segops.runtime.session import InferenceSession
 
 Call = Callable[[], Any]

@@ -10,18 +10,18 @@ import onnx
 
 from onnx_segops.cli.files import check_output, whole_file
 from onnx_segops.errors import InvalidInputError, InvalidModelError
-from onnx_segops.graph.files import extent_of, external_files, external_tensors, read_model
+from onnx_segops.graph.files import ModelFile, extent_of, external_files, external_tensors, read_model
 from onnx_segops.graph.graphs import copy_of
 
 _ALIGNMENT = 1 << 16  # So that onnxruntime can still map the weights, on Windows too.
 
 
-def files_of(source: Path) -> list[Path]:
+def files_of(source: ModelFile) -> list[Path]:
     """The model's file, and those of its external data."""
-    return [source, *(source.parent / location for location in external_files(read_model(source)))]
+    return [source.path, *(source.path.parent / location for location in external_files(source.model))]
 
 
-def check_target(source: Path, target: Path, *also_read: Path) -> None:
+def check_target(source: ModelFile, target: Path, *also_read: Path) -> None:
     """Refuses a target that cannot be written, or that would overwrite something that is read."""
     own = files_of(source)
     check_output(target, [*own, *also_read])

@@ -14,6 +14,7 @@ from onnx_segops.benchmarks.harness import Bench
 from onnx_segops.benchmarks.timing import format_seconds, median_times
 from onnx_segops.cli.arrays import read_feeds
 from onnx_segops.errors import InvalidInputError
+from onnx_segops.graph.files import ModelFile
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.runtime.session import InferenceSession
 
@@ -21,9 +22,9 @@ from onnx_segops.runtime.session import InferenceSession
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 
-def verify(source: Path, model: onnx.ModelProto, files: Sequence[Path], tolerance: float | None) -> None:
+def verify(source: ModelFile, model: onnx.ModelProto, files: Sequence[Path], tolerance: float | None) -> None:
     """Runs both on one thread, where ScatterND does not race. Raises if any result differs."""
-    before, after = (InferenceSession(m, _options(source), backend="cpu") for m in (source, model))
+    before, after = (InferenceSession(m, _options(source.path), backend="cpu") for m in (source, model))
     names = [arg.name for arg in before.get_outputs()]
     for file in files:
         feeds = read_feeds([("", file)], before)

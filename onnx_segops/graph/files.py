@@ -15,10 +15,20 @@ from onnx_segops.schemas.types import DTYPES
 ModelSource = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 
+class ModelFile:
+    """A path with its model, which is parsed once for all who read it. None of them may change it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.model = path, read_model(path)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
 def read_model(source: ModelSource, data_folder: str | None = None) -> onnx.ModelProto:
     """The model, with its external data left on disk. A ModelProto is returned as it is."""
-    if isinstance(source, onnx.ModelProto):
-        return source
+    if (parsed := parsed_model(source)) is not None:
+        return parsed
     if not isinstance(source, bytes | str | os.PathLike):
         raise TypeError(f"expected a ModelProto, its bytes or a path, not {type(source).__name__}")
     what = "the given byte string" if isinstance(source, bytes) else f"'{os.fspath(source)}'"
@@ -28,13 +38,24 @@ def read_model(source: ModelSource, data_folder: str | None = None) -> onnx.Mode
         raise InvalidModelError(f"{what} is not an ONNX model, or is truncated") from None
     except UnicodeDecodeError:  # Only the pure-Python protobuf notices it here.
         raise InvalidModelError(f"{what} is damaged: it holds text that is not UTF-8") from None
-    if not model.HasField("graph") or not model.opset_import:
-        raise InvalidModelError(f"{what} is not an ONNX model, or is truncated: it has no graph or no opset")
+    require_graph(model, what)
     if not isinstance(source, bytes):
         for location in external_files(model):
             if not os.path.isfile(Path(data_folder or Path(source).parent, location)):
                 raise InvalidModelError(f"{what} keeps weights in '{location}', which is missing")
     return model
+
+
+def require_graph(model: onnx.ModelProto, what: str) -> onnx.ModelProto:
+    if not model.HasField("graph") or not model.opset_import:
+        raise InvalidModelError(f"{what} is not an ONNX model, or is truncated: it has no graph or no opset")
+    return model
+
+
+def parsed_model(source: ModelSource) -> onnx.ModelProto | None:
+    """The model, if it takes no parsing."""
+    model = source.model if isinstance(source, ModelFile) else source
+    return model if isinstance(model, onnx.ModelProto) else None
 
 
 def folder_of(source: ModelSource) -> Path | None:

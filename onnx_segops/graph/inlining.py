@@ -32,18 +32,23 @@ from onnx_segops.graph.graphs import (
 from onnx_segops.schemas.signature import DOMAIN
 
 
-def inline_users(model: onnx.ModelProto) -> onnx.ModelProto:
+def our_callers(model: onnx.ModelProto) -> frozenset[FunctionKey]:
+    """The local functions that hold an ``ai.segops`` node, at any remove."""
+    return functions_using(model, lambda key: key[0] == DOMAIN)
+
+
+def inline_users(model: onnx.ModelProto, in_place: bool = False) -> onnx.ModelProto:
     """A model whose ``ai.segops`` nodes all stand in graphs: the same object if they already do.
 
     In a function a node has neither types nor final attributes. Functions in the domain itself are
     standard-op stand-ins for the operators, and stay. Recursion is refused in any case, as it overflows the
     stack in some releases of onnx and onnxruntime.
     """
-    users = functions_using(model, lambda key: key[0] == DOMAIN)
+    users = our_callers(model)
     if not users:
         return model
     check_expansion(model)
-    inlined = copy_of(model)
+    inlined = model if in_place else copy_of(model)
     try:
         inline_functions(inlined, users)
     except InvalidModelError:

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from onnx_segops.runtime import lifetime
-from onnx_segops.runtime.backends.python import rewriting
+from onnx_segops.runtime.failures import OriginalError
 
 Callback = Callable[[Any, Any, str], None]
 
 
 @contextlib.contextmanager
-def answering(callback: Callback, feeds: dict[str, Any]) -> Iterator[Callback]:
+def answering(callback: Callback, feeds: dict[str, Any], original_error: OriginalError) -> Iterator[Callback]:
     """Gives the callback for a run that the block starts. The interpreter's exit waits for it."""
     token = object()
 
     def report(results: Any, data: Any, error: str) -> None:
         feeds.clear()  # onnxruntime reads the arrays without holding them, so they live until here.
         try:
-            callback(results, data, str(rewriting.original_error(error) or error))
+            callback(results, data, str(original_error(error) or error))
         except SystemExit:  # As in any other thread.
             pass
         except BaseException:  # It would abort the process.

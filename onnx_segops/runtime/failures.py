@@ -1,12 +1,14 @@
 """Gives onnxruntime's errors the same type and text on every backend."""
 
 import re
+from collections.abc import Callable
 
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from onnx_segops.errors import InvalidInputError, InvalidModelError
-from onnx_segops.runtime.backends.python.rewriting import original_error
 from onnx_segops.schemas import DOMAIN
+
+OriginalError = Callable[[str], BaseException | None]
 
 _OURS = re.compile(rf"{re.escape(DOMAIN)}\.\w+ node .*|session config entry segops\..*", re.DOTALL)
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
@@ -24,7 +26,7 @@ class InvalidGraph(InvalidModelError, state.InvalidGraph):
     """Likewise."""
 
 
-def translate(error: Exception) -> BaseException:
+def translate(error: Exception, original_error: OriginalError) -> BaseException:
     """The exception to raise in place of ``error``, or ``error`` itself."""
     if isinstance(error, InvalidInputError):
         return error

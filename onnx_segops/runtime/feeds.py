@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import onnxruntime as ort
 from onnx import TensorProto
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
-from onnx_segops.runtime.backends.cuda.library import HOST, wait_for_default_stream
 from onnx_segops.runtime.failures import InvalidArgument
-from onnx_segops.runtime.loading.type_probe import ELEMENT_TYPES_BY_STRING
-from onnx_segops.schemas.types import DTYPES, is_float, tensor_type_string
+from onnx_segops.schemas.types import ANY, DTYPES, is_float, tensor_type_string
 
+HOST = -1  # In place of a GPU's number.
+ELEMENT_TYPES_BY_STRING = {tensor_type_string(element_type): element_type for element_type in ANY}
 BFLOAT16 = DTYPES[TensorProto.BFLOAT16]
 BFLOAT16_TYPE = tensor_type_string(TensorProto.BFLOAT16)
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -23,15 +23,12 @@ _DLPACK_DEFAULT_STREAM = 1
 
 
 class Feeds:
-    """Checks and normalises the feeds of one session.
-
-    One that ``has_own_stream`` does not take turns with the GPU's default stream, so the host has to wait.
-    """
+    """Checks and normalises the feeds of one session."""
 
     def __init__(
-        self, inputs: Sequence[Any], overridable: Sequence[Any], has_own_stream: bool = False
+        self, inputs: Sequence[Any], overridable: Sequence[Any], wait_for_gpu: Callable[[int], None] | None
     ) -> None:
-        self._has_own_stream = has_own_stream
+        self._wait_for_gpu = wait_for_gpu
         self._required = [arg.name for arg in inputs if not arg.type.startswith("optional")]
         self._dtypes = {
             arg.name: DTYPES.get(ELEMENT_TYPES_BY_STRING.get(arg.type, 0)) for arg in (*inputs, *overridable)
@@ -70,8 +67,8 @@ class Feeds:
             return value
         given, value = value, _read(name, value, dtype)
         if isinstance(value, ort.OrtValue):
-            if self._has_own_stream and value is not given and (gpu := gpu_of(value)) != HOST:
-                wait_for_default_stream(gpu)
+            if self._wait_for_gpu and value is not given and (gpu := gpu_of(value)) != HOST:
+                self._wait_for_gpu(gpu)
             found = ELEMENT_TYPES_BY_STRING.get(value.data_type())
             if found is not None and DTYPES[found] != dtype:
                 raise _wrong_type(name, DTYPES[found], dtype)

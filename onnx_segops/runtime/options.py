@@ -10,6 +10,8 @@ from onnx_segops.kernels.limits import LIMIT_ENTRY
 from onnx_segops.schemas.types import INT64_MAX
 
 EXTERNAL_DATA_ENTRY = "session.model_external_initializers_file_folder_path"
+# Marks options that an earlier session gave our provider, which cannot be taken out again.
+DEVICE_ENTRY = "segops.cuda_device"
 
 
 def default_options() -> ort.SessionOptions:
@@ -44,13 +46,8 @@ def external_data_in(folder: str | None, options: ort.SessionOptions, keep: bool
             options.add_session_config_entry(EXTERNAL_DATA_ENTRY, "")
 
 
-@contextlib.contextmanager
-def arena_off(options: ort.SessionOptions) -> Iterator[None]:
-    before, options.enable_cpu_mem_arena = options.enable_cpu_mem_arena, False
-    try:
-        yield
-    finally:
-        options.enable_cpu_mem_arena = before
+def holds_our_provider(options: ort.SessionOptions) -> bool:
+    return config_entry(options, DEVICE_ENTRY) is not None
 
 
 def output_limit(options: ort.SessionOptions) -> int | None:

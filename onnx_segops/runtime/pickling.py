@@ -15,7 +15,6 @@ from onnx_segops.graph.files import external_files, read_model
 from onnx_segops.graph.graphs import model_tensors
 from onnx_segops.kernels.limits import LIMIT_ENTRY
 from onnx_segops.runtime.loading.opening import Arguments
-from onnx_segops.runtime.loading.preparation import is_ort_format
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
 
 # More external data than this stays on disk. A protobuf cannot pass 2 GiB, and each worker would hold a copy.
@@ -57,8 +56,11 @@ class Recipe:
     keywords: dict[str, Any]
 
 
-def record(arguments: Arguments, options: ort.SessionOptions) -> Recipe:
-    """The model travels by value, so that the copy depends on no file. ``options`` are the session's copy."""
+def record(arguments: Arguments, files: set[str], options: ort.SessionOptions) -> Recipe:
+    """The model travels by value, so that the copy depends on no file.
+
+    ``files`` hold its external data, and ``options`` are the session's copy.
+    """
     source = arguments.source
     if arguments.is_stale:
         raise pickle.PicklingError(
@@ -68,13 +70,13 @@ def record(arguments: Arguments, options: ort.SessionOptions) -> Recipe:
     properties = {name: getattr(options, name) for name in _PROPERTIES.split() if hasattr(options, name)}
     entries = {key: value for key in _ENTRIES.split() if (value := config_entry(options, key)) is not None}
     data = source if isinstance(source, bytes) else Path(source).read_bytes()
-    if not is_ort_format(data) and (files := external_files(model := read_model(data))):
+    if files:
         stated = config_entry(options, EXTERNAL_DATA_ENTRY) or ""
         folder = Path(source).parent if isinstance(source, str) and not stated else Path(stated).absolute()
         if len(data) + _size_of(folder, files) > _LARGEST_CARRIED:
             entries[EXTERNAL_DATA_ENTRY] = os.fspath(folder)
         else:
-            data = _with_weights(model, folder)
+            data = _with_weights(read_model(data), folder)
     return Recipe(data, properties, entries, keywords)
 
 
@@ -84,9 +86,12 @@ def reopen(make: Callable[..., Any], recipe: Recipe) -> Any:
         setattr(options, name, value)
     for key, value in recipe.entries.items():
         options.add_session_config_entry(key, value)
-    if folder := recipe.entries.get(EXTERNAL_DATA_ENTRY):
-        _size_of(Path(folder), external_files(read_model(recipe.model)))
-    return make(recipe.model, options, **recipe.keywords)
+    try:
+        return make(recipe.model, options, **recipe.keywords)
+    except Exception:
+        if folder := recipe.entries.get(EXTERNAL_DATA_ENTRY):  # Names a missing file, if that is the cause.
+            _size_of(Path(folder), external_files(read_model(recipe.model)))
+        raise
 
 
 def _size_of(folder: Path, files: set[str]) -> int:

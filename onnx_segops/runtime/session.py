@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.graph.files import ModelSource
+from onnx_segops.graph.files import ModelSource, parsed_model
 from onnx_segops.runtime import lifetime, pickling
-from onnx_segops.runtime.backends.choice import Placement, Providers, place
-from onnx_segops.runtime.backends.cuda.checks import DeferredChecks, directly
-from onnx_segops.runtime.backends.cuda.graph_binding import GraphBinding
-from onnx_segops.runtime.backends.cuda.graphs import Replays
-from onnx_segops.runtime.backends.python.guards import guarded_run, is_memory_capped
+from onnx_segops.runtime.backends.choice import choose
+from onnx_segops.runtime.backends.interface import Backend, Providers, RunGraph
 from onnx_segops.runtime.binding import Binding
 from onnx_segops.runtime.callbacks import Callback, answering
 from onnx_segops.runtime.failures import InvalidArgument, translate
@@ -28,8 +25,6 @@ from onnx_segops.runtime.loading.preparation import Prepared
 from onnx_segops.runtime.options import default_options
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.types import tensor_type_string
-
-RunGraph = Callable[[Sequence[str], Mapping[str, Any], Any], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -75,73 +70,53 @@ class InferenceSession(ort.InferenceSession):
             others=kwargs,
         )
         # A saved optimized model must keep its splits.
-        self._open(arguments, run_only=not options.optimized_model_filepath)
+        self._open(arguments, not options.optimized_model_filepath, parsed_model(path_or_bytes))
 
     @lifetime.awaited
-    def _open(self, arguments: Arguments, run_only: bool) -> None:
+    def _open(self, arguments: Arguments, run_only: bool, parsed: onnx.ModelProto | None = None) -> None:
         lifetime.stop_if_exiting()
-        placement = place(
+        backend = choose(
             arguments.backend, arguments.providers, arguments.provider_options, arguments.device_id
         )
-        with opening(arguments, placement, run_only) as (prepared, providers):
+        with opening(arguments, backend, run_only, parsed) as (prepared, providers):
             keywords = arguments.others | {"enable_fallback": 0}
             super().__init__(prepared.source, arguments.options, providers, **keywords)
             lifetime.keep_when_forked(self._sess)
-            placement.confirm(self.get_providers())
-            self._describe(prepared, placement)
-            self._serve_gpu(placement)
-        self._arguments, self._backend, self._prepared = arguments, placement.backend, prepared
-        self._run_only = run_only
-        self._whole_session: InferenceSession | None = None
+            self._describe(prepared, backend)
+        self._arguments, self._backend, self._prepared = arguments, backend, prepared
+        self._run_only, self._shortcuts_are_unsafe = run_only, backend.shortcuts_are_unsafe
+        self._twin: InferenceSession | None = None
 
-    def _describe(self, prepared: Prepared, placement: Placement) -> None:
+    def _describe(self, prepared: Prepared, backend: Backend) -> None:
         parts = prepared.views.parts
         outputs = {arg.name: arg for arg in super().get_outputs()}
-        self._inputs = [arg for arg in super().get_inputs() if arg.name not in parts]
+        inputs = [arg for arg in super().get_inputs() if arg.name not in parts]
+        overridable = self.get_overridable_initializers()
         # onnxruntime's Python-side checks cost as much as a small kernel, and Feeds has done them.
-        self._run_graph: RunGraph = self._sess.run
-        if BFLOAT16_TYPE in {
-            a.type for a in (*self._inputs, *self.get_overridable_initializers(), *outputs.values())
-        }:
-            self._run_graph = functools.partial(run_with_bfloat16, self._sess)
-        if prepared.calls_python:
-            self._run_graph = guarded_run()(self._run_graph)
-        self._must_watch_for_a_cap = prepared.calls_python and not prepared.suits_a_cap
+        run: RunGraph = self._sess.run
+        if any(arg.type == BFLOAT16_TYPE for arg in (*inputs, *overridable, *outputs.values())):
+            run = functools.partial(run_with_bfloat16, self._sess)
+        self._run_graph = backend.attach(self, run)
+        self._inputs, self._feeds = inputs, Feeds(inputs, overridable, backend.wait_for_gpu)
         declared = prepared.outputs or {}
         for name in parts.keys() & declared.keys():
             shape = declared[name].shape or parts[name].shape or ()
             outputs[name] = ViewArg(name, tensor_type_string(parts[name].element_type), list(shape))
         self._output_names = list(outputs if prepared.outputs is None else declared)
         self._outputs = [outputs[name] for name in self._output_names]
-        self._feeds = Feeds(self._inputs, self.get_overridable_initializers(), placement.is_on_cuda_provider)
         self._declared = frozenset(self._output_names)
         self._views = prepared.views or None
         self._usually_asked = prepared.views.graph_outputs(self._output_names)
 
-    def _serve_gpu(self, placement: Placement) -> None:
-        """``_run_native(run, *args)`` calls a method of onnxruntime's whose last argument is run options."""
-        self._run_native: Callable[..., Any] = (
-            DeferredChecks(placement.captures) if placement.is_on_cuda_provider else directly
-        )
-        self._cuda_provider_gpu = placement.device if placement.is_on_cuda_provider else None
-        self._replays = None
-        if placement.captures and placement.device is not None:
-            self._replays = Replays(
-                self._sess, placement.device, self._run_native, placement.is_on_cuda_provider
-            )
-            self._run_native = self._replays.run_uncaptured
-            self._run_graph = functools.partial(self._replays.run, self._run_graph)
-        elif placement.is_on_cuda_provider:
-            self._run_graph = functools.partial(self._run_native, self._run_graph)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the model again, with this session's backend and settings."""
-        return pickling.reopen, (type(self), pickling.record(self._arguments, self.get_session_options()))
+        recipe = pickling.record(self._arguments, self._prepared.data_files, self.get_session_options())
+        return pickling.reopen, (type(self), recipe)
 
     @property
     def backend(self) -> str:
         """The backend that runs this session's ``ai.segops`` nodes."""
-        return self._backend
+        return self._backend.name
 
     def get_inputs(self) -> list[Any]:
         return list(self._inputs)
@@ -160,7 +135,7 @@ class InferenceSession(ort.InferenceSession):
             names = self._checked(output_names) if output_names else self._output_names
             return self._evaluate(names, input_feed, run_options)
         except Exception as error:
-            raise translate(error) from None
+            raise translate(error, self._backend.original_error) from None
 
     def fetch(
         self, input_feed: Mapping[str, Any], run_options: ort.RunOptions | None = None
@@ -170,7 +145,7 @@ class InferenceSession(ort.InferenceSession):
         try:
             values = self._evaluate(list(columns.values()), input_feed, run_options)
         except Exception as error:
-            raise translate(error) from None
+            raise translate(error, self._backend.original_error) from None
         fetched = dict(zip(columns, values, strict=True))
         return [fetched.get(col) for col in range(max(columns, default=-1) + 1)]
 
@@ -187,7 +162,7 @@ class InferenceSession(ort.InferenceSession):
     ) -> list[Any]:
         if lifetime.exiting_thread:
             lifetime.stop_if_exiting()
-        if self._must_watch_for_a_cap and is_memory_capped() and self._opens_whole():
+        if (are_unsafe := self._shortcuts_are_unsafe) and are_unsafe() and self._opens_whole():
             return self._whole()._evaluate(names, feeds, options)
         views = self._views
         if type(feeds) is not dict or not self._feeds.are_plain(feeds):
@@ -210,18 +185,18 @@ class InferenceSession(ort.InferenceSession):
         """If not, this session goes on by itself, less safely."""
         try:
             self._whole()
-        except Exception:  # Its file is gone, or the cap leaves no room for a twin.
-            self._must_watch_for_a_cap = False
-        return self._must_watch_for_a_cap
+        except Exception:  # Its file is gone, or a memory limit leaves no room for a twin.
+            self._shortcuts_are_unsafe = None
+        return self._shortcuts_are_unsafe is not None
 
     def _whole(self) -> InferenceSession:
         """This session, or if its graph takes shortcuts for ``run``, a twin without, made on first use."""
-        if not self._prepared.is_run_only:
+        if not (self._views or self._backend.has_shortcuts):
             return self
-        if self._whole_session is not None:  # Another thread may hold the lock for a long load.
-            return self._whole_session
+        if self._twin is not None:  # Another thread may hold the lock for a long load.
+            return self._twin
         with lifetime.creation_lock:
-            if self._whole_session is None:
+            if self._twin is None:
                 if self._arguments.is_stale:
                     raise InvalidModelError(
                         f"this call must load {self._arguments.source!r} again, which was changed or removed "
@@ -229,8 +204,8 @@ class InferenceSession(ort.InferenceSession):
                     )
                 twin = InferenceSession.__new__(InferenceSession)
                 twin._open(self._arguments, run_only=False)
-                self._whole_session = twin
-            return self._whole_session
+                self._twin = twin
+            return self._twin
 
     @lifetime.awaited
     def _on_whole_graph(self, method: Callable[..., Any], *args: Any) -> Any:
@@ -238,10 +213,10 @@ class InferenceSession(ort.InferenceSession):
         lifetime.stop_if_exiting()
         try:
             whole = self._whole()
-            with guarded_run() if whole._prepared.calls_python else contextlib.nullcontext():
+            with whole._backend.guard():
                 return method(whole, *args)
         except Exception as error:
-            raise translate(error) from None
+            raise translate(error, self._backend.original_error) from None
 
     def run_with_ort_values(
         self,
@@ -254,7 +229,7 @@ class InferenceSession(ort.InferenceSession):
             if not isinstance(value, ort.OrtValue):
                 raise InvalidArgument(f"input '{name}' is not an OrtValue: give arrays to run")
         run = functools.partial(self._on_whole_graph, ort.InferenceSession.run_with_ort_values)
-        return self._run_native(run, names, feeds, run_options)
+        return self._backend.run_values(run, names, feeds, run_options)
 
     def run_with_ortvaluevector(
         self,
@@ -265,25 +240,20 @@ class InferenceSession(ort.InferenceSession):
         fetches: Any,
         fetch_devices: Any,
     ) -> None:
-        if self._replays:  # A later replay could overwrite the results: see graph_binding.py.
-            raise InvalidArgument(
-                "run_with_ortvaluevector cannot be used with enable_cuda_graph: use a binding"
-            )
+        self._backend.check_method("run_with_ortvaluevector")
         self._feeds.check_names(feed_names)
         method = ort.InferenceSession.run_with_ortvaluevector
         others = (feed_names, feeds, fetch_names, fetches, fetch_devices)
-        self._run_native(lambda options: self._on_whole_graph(method, options, *others), run_options)
+        self._backend.run_values(lambda options: self._on_whole_graph(method, options, *others), run_options)
 
     def io_binding(self) -> ort.IOBinding:
-        if self._replays:
-            return self._on_whole_graph(GraphBinding, self._feeds, self._replays.layout)
-        return self._on_whole_graph(Binding, self._feeds, self._cuda_provider_gpu)
+        return self._on_whole_graph(self._backend.binding, self._feeds)
 
     def run_with_iobinding(self, iobinding: ort.IOBinding, run_options: ort.RunOptions | None = None) -> None:
         if isinstance(iobinding, Binding):
             iobinding.prepare_run()
         run = functools.partial(self._on_whole_graph, ort.InferenceSession.run_with_iobinding)
-        (self._replays.run_bound if self._replays else self._run_native)(run, iobinding, run_options)
+        self._backend.run_bound(run, iobinding, run_options)
 
     def run_async(
         self,
@@ -293,16 +263,13 @@ class InferenceSession(ort.InferenceSession):
         user_data: Any,
         run_options: ort.RunOptions | None = None,
     ) -> Any:
-        if self._replays:
-            raise InvalidArgument(
-                "run_async cannot be used with enable_cuda_graph, which makes one run at a time"
-            )
+        self._backend.check_method("run_async")
         names = self._checked(output_names)
         for arg in self._outputs:
             if arg.type == BFLOAT16_TYPE and arg.name in names:
                 raise InvalidArgument(f"run_async cannot return '{arg.name}', which is bfloat16: use run")
         feeds = {name: for_keeping(value) for name, value in self._feeds.normalise(input_feed).items()}
-        with answering(callback, feeds) as report:
+        with answering(callback, feeds, self._backend.original_error) as report:
             method = ort.InferenceSession.run_async
             return self._on_whole_graph(method, names, feeds, report, user_data, run_options)
 

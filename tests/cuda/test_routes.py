@@ -9,7 +9,7 @@ import pytest
 
 import onnx_segops as segops
 from onnx_segops import models
-from onnx_segops.runtime.backends import choice
+from onnx_segops.runtime.backends.cuda import placement
 from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
 from onnx_segops.runtime.backends.cuda.library import cuda_library
 from onnx_segops.runtime.backends.cuda.providers import CUDA_PROVIDER, OUR_PROVIDER
@@ -108,7 +108,7 @@ print(s.get_providers()[0], s.run(None, dict(segments=np.array([1, 2])))[0])
 @needs_our_provider
 @pytest.mark.parametrize("providers", [[OUR_PROVIDER, CUDA_PROVIDER], [CUDA_PROVIDER, OUR_PROVIDER]])
 def test_both_providers_are_given(providers):
-    choice._warn_once.cache_clear()
+    placement._warn_once.cache_clear()
     with warnings.catch_warnings(record=True, action="always") as caught:
         s = segops.InferenceSession(models.segment_ids(), options(), providers)
     assert s.get_providers()[0] == ROUTES[-1] and s.run(None, {"segments": i([1, 1])})[0].tolist() == [0, 1]

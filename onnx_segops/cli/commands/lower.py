@@ -4,6 +4,7 @@ import click
 
 from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, report_written
 from onnx_segops.cli.model_files import check_target, write_model
+from onnx_segops.graph.files import ModelFile
 from onnx_segops.passes.lower import lower
 
 
@@ -12,6 +13,7 @@ from onnx_segops.passes.lower import lower
 @click.argument("target", type=NEW_FILE)
 def command(source: Path, target: Path) -> None:
     """Replace every ai.segops node in SOURCE by standard ONNX operators, and write TARGET."""
-    check_target(source, target)
-    write_model(lower(source), source, target)
+    given = ModelFile(source)
+    check_target(given, target)
+    write_model(lower(given), source, target)
     report_written(target)

@@ -6,7 +6,7 @@ from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, report_written
 from onnx_segops.cli.findings import print_findings
 from onnx_segops.cli.model_files import check_target, write_model
 from onnx_segops.cli.verification import verify
-from onnx_segops.graph.files import read_model
+from onnx_segops.graph.files import ModelFile
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.optimize import rewrite
 
@@ -36,14 +36,15 @@ def command(
     """Replace the slow spellings of segment operations in SOURCE, and write TARGET."""
     if tolerance is not None and not inputs:
         raise click.UsageError("--tolerance needs --verify")
-    check_target(source, target, *inputs)
-    outcome = rewrite(source)
+    given = ModelFile(source)
+    check_target(given, target, *inputs)
+    outcome = rewrite(given)
     if outcome.model is None:
         click.echo("Nothing to rewrite.")
     print_findings(outcome.findings, done=True)
-    model = outcome.model or read_model(source)
+    model = outcome.model or given.model
     model = make_portable(model) if portable else model
     if inputs:
-        verify(source, model, inputs, tolerance)
+        verify(given, model, inputs, tolerance)
     write_model(model, source, target)
     report_written(target)

@@ -9,6 +9,7 @@ from onnx_segops.cli.arrays import parse_feed, read_feeds, write_arrays
 from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_output
 from onnx_segops.cli.model_files import files_of
 from onnx_segops.errors import InvalidInputError
+from onnx_segops.graph.files import ModelFile
 from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.tap import tap
 from onnx_segops.runtime.backends.choice import BACKENDS
@@ -32,13 +33,14 @@ def command(
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry(EXTERNAL_DATA_ENTRY, str(model.absolute().parent))
-    with validated(model) as proto:
+    given = ModelFile(model)
+    with validated(given) as proto:
         runnable = tap(proto, tapped) if tapped else proto
     session = InferenceSession(runnable, options, backend=backend)
     files = [parse_feed(argument) for argument in inputs]
     feeds = read_feeds(files, session)
     if output is not None:
-        check_output(output, [*files_of(model), *(path for _, path in files)])
+        check_output(output, [*files_of(given), *(path for _, path in files)])
 
     results = dict(zip((arg.name for arg in session.get_outputs()), session.run(None, feeds), strict=True))
     slots = session.fetch(feeds)

@@ -13,13 +13,10 @@ import onnxruntime as ort
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.files import ModelSource
 from onnx_segops.runtime import lifetime
-from onnx_segops.runtime.backends.choice import Placement, Providers
-from onnx_segops.runtime.backends.cuda.providers import holds_our_provider
-from onnx_segops.runtime.backends.python import rewriting
+from onnx_segops.runtime.backends.interface import Backend, Providers
 from onnx_segops.runtime.failures import translate
-from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.loading.preparation import Prepared, prepare
-from onnx_segops.runtime.options import arena_off, external_data_in, output_limit
+from onnx_segops.runtime.options import external_data_in, holds_our_provider, output_limit
 
 Stamp = tuple[int, int] | None
 
@@ -64,21 +61,15 @@ def stamp(source: str | bytes) -> Stamp:
 
 @contextlib.contextmanager
 def opening(
-    arguments: Arguments, placement: Placement, run_only: bool
+    arguments: Arguments, backend: Backend, run_only: bool, parsed: onnx.ModelProto | None
 ) -> Iterator[tuple[Prepared, Providers | None]]:
     """Gives the model and the providers to load. The options are ready for that until the block ends."""
     options = arguments.options
     output_limit(options)
-    with _failures_translated(), lifetime.creation_lock, contextlib.ExitStack() as stack:
-        prepared = prepare(arguments.source, placement.backend, options, run_only, placement.captures)
-        providers = placement.apply(options)
-        if placement.backend == "python":
-            rewriting.register(options)
-        else:
-            options.register_custom_ops_library(get_library_path())
+    with _failures_translated(backend), lifetime.creation_lock, contextlib.ExitStack() as stack:
+        prepared = prepare(arguments.source, parsed, backend, options, run_only)
+        providers = stack.enter_context(backend.loading(options))
         stack.enter_context(external_data_in(prepared.data_folder, options, keep=arguments.owns_options))
-        if prepared.suits_a_cap:
-            stack.enter_context(arena_off(options))
         if holds_our_provider(options):  # Overriding it is what reused options need.
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "Specified 'providers'")
@@ -86,11 +77,11 @@ def opening(
 
 
 @contextlib.contextmanager
-def _failures_translated() -> Iterator[None]:
+def _failures_translated(backend: Backend) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError as error:  # Of a name, or of onnxruntime's message about one.
         text = error.object.decode(errors="replace")
         raise InvalidModelError(f"the model is damaged: it holds text that is not UTF-8 ({text})") from None
     except Exception as error:
-        raise translate(error) from None
+        raise translate(error, backend.original_error) from None

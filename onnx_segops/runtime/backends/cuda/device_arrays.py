@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from onnx_segops.runtime.backends.cuda.library import HOST, check, cuda_library
+from onnx_segops.runtime.backends.cuda.library import check, cuda_library
+from onnx_segops.runtime.feeds import HOST
 
 
 @dataclass(frozen=True)

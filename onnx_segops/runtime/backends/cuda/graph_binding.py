@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime as ort
 
+from onnx_segops.runtime.backends.cuda.binding import CudaBinding, gpu_named, is_tensor
 from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
-from onnx_segops.runtime.backends.cuda.library import HOST, wait_for_default_stream
-from onnx_segops.runtime.binding import Binding, gpu_named, is_tensor
-from onnx_segops.runtime.feeds import Feeds, gpu_of
+from onnx_segops.runtime.backends.cuda.library import wait_for_default_stream
+from onnx_segops.runtime.feeds import HOST, Feeds, gpu_of
 from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES
 
 
@@ -35,7 +35,7 @@ class _Place(NamedTuple):
     buffer: Hashable
 
 
-class GraphBinding(Binding):
+class GraphBinding(CudaBinding):
     def __init__(self, session: ort.InferenceSession, feeds: Feeds, layout: Layout) -> None:
         super().__init__(session, feeds, layout.gpu if layout.is_on_cuda_provider else None)
         self.layout = layout

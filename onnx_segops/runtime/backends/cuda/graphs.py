@@ -19,10 +19,9 @@ from onnx_segops.graph.analysis import CheckedNode
 from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
 from onnx_segops.runtime.backends.cuda.graph_binding import GraphBinding, Layout
 from onnx_segops.runtime.backends.cuda.graph_thread import GraphThread
-from onnx_segops.runtime.backends.cuda.library import HOST, wait_for_default_stream
+from onnx_segops.runtime.backends.cuda.library import wait_for_default_stream
 from onnx_segops.runtime.failures import InvalidArgument
-from onnx_segops.runtime.feeds import gpu_of, to_array
-from onnx_segops.runtime.loading.type_probe import ELEMENT_TYPES_BY_STRING
+from onnx_segops.runtime.feeds import ELEMENT_TYPES_BY_STRING, HOST, gpu_of, to_array
 from onnx_segops.schemas.types import DTYPES, ELEMENT_TYPES
 
 MOST_GRAPHS = 16

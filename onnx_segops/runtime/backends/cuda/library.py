@@ -7,8 +7,6 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from onnx_segops.runtime.failures import InvalidArgument
 from onnx_segops.runtime.library import load_library
 
-HOST = -1
-
 _PARAMETERS = {
     "SegopsAllocate": [c_int, c_size_t, POINTER(c_void_p)],
     "SegopsBeginRun": [c_void_p],

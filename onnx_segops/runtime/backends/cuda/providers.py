@@ -14,13 +14,12 @@ from onnx_segops.errors import BackendUnavailableError, InvalidInputError
 from onnx_segops.graph.authoring import make_model
 from onnx_segops.runtime.backends.cuda.library import cuda_library
 from onnx_segops.runtime.library import load_library
-from onnx_segops.runtime.options import config_entry
+from onnx_segops.runtime.options import DEVICE_ENTRY, config_entry
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 OUR_PROVIDER = "SegopsCudaExecutionProvider"
 GPU_PROVIDERS = (CUDA_PROVIDER, OUR_PROVIDER)
 
-_DEVICE_ENTRY = "segops.cuda_device"
 _REGISTERED_ENTRY = "segops.registered"  # Where it is set, RegisterCustomOps does nothing.
 _AVOID_ENTRY = "segops.avoid_cuda_provider"  # Then it registers no kernels for CUDAExecutionProvider.
 _GRAPH_ENTRY = f"ep.{OUR_PROVIDER.lower()}.enable_cuda_graph"
@@ -134,10 +133,6 @@ def _our_device(device_id: int) -> "ort.OrtEpDevice":
     )
 
 
-def holds_our_provider(options: ort.SessionOptions) -> bool:
-    return config_entry(options, _DEVICE_ENTRY) is not None
-
-
 def keep_off_cuda_provider(options: ort.SessionOptions) -> None:
     if config_entry(options, _AVOID_ENTRY) is None:
         options.add_session_config_entry(_AVOID_ENTRY, "1")
@@ -152,10 +147,10 @@ def add_our_provider(options: ort.SessionOptions, device_id: int, captures: bool
     """A provider cannot be taken out of the options again, so they remember which device they have."""
     if (config_entry(options, _GRAPH_ENTRY) or "0") != str(int(captures)):
         options.add_session_config_entry(_GRAPH_ENTRY, str(int(captures)))
-    held = config_entry(options, _DEVICE_ENTRY)
+    held = config_entry(options, DEVICE_ENTRY)
     if held is None:
         options.add_provider_for_devices([_our_device(device_id)], {})
-        options.add_session_config_entry(_DEVICE_ENTRY, str(device_id))
+        options.add_session_config_entry(DEVICE_ENTRY, str(device_id))
         if config_entry(options, _REGISTERED_ENTRY) is None:  # The provider has brought the operators.
             options.add_session_config_entry(_REGISTERED_ENTRY, "1")
     elif held != str(device_id):

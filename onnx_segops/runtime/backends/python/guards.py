@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnxruntime as ort
 
 from onnx_segops.errors import BackendUnavailableError
 from onnx_segops.runtime import lifetime
@@ -22,7 +23,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
 _turn = threading.RLock()
 
 
-def is_memory_capped() -> bool:
+def has_memory_limit() -> bool:
     """Whether an allocation that the machine has room for can fail."""
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return _never_overcommits() or any(limit != resource.RLIM_INFINITY for limit in limits)
@@ -37,15 +38,24 @@ def require_memory(size: int, purpose: str) -> None:
 
 
 @contextlib.contextmanager
+def arena_off(options: ort.SessionOptions) -> Iterator[None]:
+    before, options.enable_cpu_mem_arena = options.enable_cpu_mem_arena, False
+    try:
+        yield
+    finally:
+        options.enable_cpu_mem_arena = before
+
+
+@contextlib.contextmanager
 def guarded_run() -> Iterator[None]:
-    """Under a cap, runs take turns, so that none takes the memory that another has just found free."""
+    """Under a limit, runs take turns, so that none takes the memory that another has just found free."""
     if lifetime.exiting_thread:  # The extension's exit handler frees what its ops call.
         lifetime.stop_if_exiting()
         raise BackendUnavailableError(
             "backend 'python' is unavailable while the interpreter exits: register the exit handler after "
             "opening the session, or use backend cpu"
         )
-    with _turn if is_memory_capped() else contextlib.nullcontext(), _signals_deferred():
+    with _turn if has_memory_limit() else contextlib.nullcontext(), _signals_deferred():
         yield
 
 
