@@ -11,13 +11,11 @@ from onnx import helper, numpy_helper
 
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.graph.graphs import model_nodes, node_label, subgraphs, walk_graphs
+from onnx_segops.graph.inference import LARGEST_CONSTANT, infer_shapes
 from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION, Signature, one_of
 from onnx_segops.schemas.types import DTYPES, UNKNOWN, type_name
-
-# Larger initializers count as inputs, so that checking a model never copies its weights.
-_LARGEST_CONSTANT = 1024
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def analyse(model: onnx.ModelProto) -> list[CheckedNode]:
     if not used:
         return []
     try:
-        typed = onnx.shape_inference.infer_shapes(_skeleton(model))
+        typed = infer_shapes(_skeleton(model))
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, UnicodeDecodeError):
         # onnxruntime accepts graphs that onnx does not. The kernels check whatever is unknown here.
         typed = _skeleton(model)
@@ -126,7 +124,7 @@ def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _is_small(tensor: onnx.TensorProto) -> bool:
-    return tensor.data_location != onnx.TensorProto.EXTERNAL and math.prod(tensor.dims) <= _LARGEST_CONSTANT
+    return tensor.data_location != onnx.TensorProto.EXTERNAL and math.prod(tensor.dims) <= LARGEST_CONSTANT
 
 
 def _constant(tensor: onnx.TensorProto) -> Fact:

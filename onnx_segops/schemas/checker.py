@@ -7,6 +7,8 @@ import onnx
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.files import ModelSource, read_model
+from onnx_segops.graph.graphs import copy_of
+from onnx_segops.graph.inference import has_many_subgraphs, infer_shapes
 from onnx_segops.graph.inlining import inline_users
 
 
@@ -17,9 +19,12 @@ def check_model(model: ModelSource) -> None:
     """
     proto = read_model(model)
     analyse(inline_users(proto))
+    given = os.fspath(model) if isinstance(model, os.PathLike) else model
+    in_batches = has_many_subgraphs(proto.graph.node)
     try:
-        checked = os.fspath(model) if isinstance(model, str | os.PathLike) else proto
-        onnx.checker.check_model(checked, full_check=True)
+        onnx.checker.check_model(given, full_check=not in_batches)
+        if in_batches:
+            infer_shapes(copy_of(proto), strict=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise InvalidModelError(str(error).strip()) from None
     except (ValueError, RuntimeError) as error:  # onnx's C++ exceptions, beside those of its own.
