@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
 from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+# How a node is named in errors about ours, as in the compiled kernels; in other errors; and in findings.
+OUR_NODE, ANY_NODE, FINDING = f"{DOMAIN}.{{}} node", "{} node", "{}"
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -107,8 +110,9 @@ def import_opset(model: onnx.ModelProto, domain: str = DOMAIN, version: int = DO
         model.opset_import.add(domain=domain, version=version)
 
 
-def node_label(node: onnx.NodeProto) -> str:
-    """How messages name a node, here and in the compiled kernels."""
-    if node.name:
-        return f"{DOMAIN}.{node.op_type} node '{node.name}'"
-    return f"{DOMAIN}.{node.op_type} node producing '{node.output[0] if node.output else ''}'"
+def node_label(node: onnx.NodeProto | ir.Node, form: str = OUR_NODE, by_output: bool = False) -> str:
+    """Names a node in one of the forms above: by its output if it has no name."""
+    if node.name and not by_output:
+        return f"{form.format(node.op_type)} '{node.name}'"
+    outputs = node.output if isinstance(node, onnx.NodeProto) else [v.name for v in node.outputs if v.name]
+    return f"{form.format(node.op_type)} producing '{next(iter(outputs), '')}'"

@@ -10,7 +10,7 @@ from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.conversion import to_ir, to_proto
 from onnx_segops.graph.files import ModelSource, folder_of, read_model
 from onnx_segops.graph.functions import FunctionKey, calls_by_function, functions_using, key_of
-from onnx_segops.graph.graphs import copy_of, model_nodes
+from onnx_segops.graph.graphs import FINDING, copy_of, model_nodes, node_label
 from onnx_segops.graph.inlining import inline_functions, inline_users
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
@@ -60,7 +60,7 @@ def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
     for node in model_nodes(proto):
         if any(given.HasField("sparse_tensor") or given.sparse_tensors for given in node.attribute):
             reason = "onnx-ir cannot read its sparse attribute, so the model was not looked at"
-            return Outcome(None, [Finding("left", f"{node.op_type} producing '{node.output[0]}'", reason)])
+            return Outcome(None, [Finding("left", node_label(node, FINDING, by_output=True), reason)])
     everything = {key_of(function) for function in proto.functions if function.domain != DOMAIN}
     best = _attempt(proto, folder, everything)
     if best.model is None:

@@ -1,15 +1,19 @@
 """Small helpers over onnx-ir's nodes."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
 
+from onnx_segops.graph.graphs import FINDING, node_label
 from onnx_segops.schemas import DOMAIN
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 # The key in a node's ``meta`` that says that it has been replaced, and is about to be removed.
 REPLACED = "segops.replaced"
+
+label = partial(node_label, form=FINDING)
 
 
 def kind(node: ir.Node | None) -> str:
@@ -72,10 +76,3 @@ def readers(value: ir.Value, through: Collection[str]) -> Iterator[ir.Node]:
                 seen.add(node)
                 stack += node.outputs[:1] if kind(node) in through else ()
                 yield node
-
-
-def label(node: ir.Node) -> str:
-    """How findings name a node."""
-    if node.name:
-        return f"{node.op_type} '{node.name}'"
-    return f"{node.op_type} producing '{next((value.name for value in node.outputs if value.name), '')}'"

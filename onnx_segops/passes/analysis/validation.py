@@ -17,10 +17,18 @@ from onnx.defs import OpSchema
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.graph.files import ModelSource, check_external_data, folder_of, read_model
 from onnx_segops.graph.functions import check_expansion
-from onnx_segops.graph.graphs import STANDARD_DOMAINS, model_nodes, model_tensors, subgraphs
+from onnx_segops.graph.graphs import (
+    ANY_NODE,
+    STANDARD_DOMAINS,
+    model_nodes,
+    model_tensors,
+    node_label,
+    subgraphs,
+)
 from onnx_segops.schemas.checker import check_model
 
 _SINGLE = OpSchema.FormalParameterOption.Single
+_label = functools.partial(node_label, form=ANY_NODE)
 
 
 @contextlib.contextmanager
@@ -124,12 +132,6 @@ def _outer_reads(
     except graphlib.CycleError as error:
         raise InvalidModelError(f"{_label(nodes[error.args[1][0]])}: is part of a cycle") from None
     return outer
-
-
-def _label(node: onnx.NodeProto) -> str:
-    if node.name or not node.output:
-        return f"{node.op_type} node '{node.name}'"
-    return f"{node.op_type} node producing '{node.output[0]}'"
 
 
 def _check_text(message: Message) -> None:
