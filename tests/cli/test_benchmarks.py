@@ -1,12 +1,15 @@
 """The benchmarks' own plumbing. Nothing here judges a time."""
 
+import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from onnx_segops.benchmarks import sweep
 from onnx_segops.cli.commands import bench
 
 
@@ -20,6 +23,18 @@ def test_an_interrupted_benchmark_keeps_its_rows(monkeypatch, tmp_path):
     result = CliRunner().invoke(bench.command, ["--quick", "--json", str(tmp_path / "rows.json")])
     assert result.exit_code == 1 and "| pack " in result.output
     assert [row["name"] for row in json.loads((tmp_path / "rows.json").read_text())] == ["pack"]
+
+
+def test_the_sweep_writes_the_form_of_its_data_file(tmp_path):
+    def rows_of(path):
+        return list(csv.DictReader(path.read_text().splitlines()))
+
+    arguments = ["--quick", "--sweep", "--only", "^pack, width 7", "--csv", str(tmp_path / "rows.csv")]
+    assert CliRunner().invoke(bench.command, arguments).exit_code == 0
+    (row,), recorded = rows_of(tmp_path / "rows.csv"), rows_of(Path(__file__).parents[2] / "docs/sweep.csv")
+    assert row["workload"] == "pack, width 7" and float(row["ours_ms"]) > 0 and row["processor"]
+    assert list(row) == list(recorded[0])
+    assert [row["workload"] for row in recorded] == [workload.name for workload in sweep.workloads()]
 
 
 def test_a_bad_pattern_is_named():

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from onnx_segops.benchmarks import operators, small_inputs, sweep, whole_models
+from onnx_segops.benchmarks.data_file import write_csv
 from onnx_segops.benchmarks.harness import Bench, Result, measure
 from onnx_segops.benchmarks.timing import format_seconds
 from onnx_segops.cli.display import print_table, with_progress
@@ -22,6 +23,7 @@ from onnx_segops.cli.model_bench import run_models
 @click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
 @click.option("--quick", is_flag=True, help="A trial on small inputs. The targets do not apply to it.")
 @click.option("--json", "json_path", type=NEW_FILE, help="Also write the results to this file.")
+@click.option("--csv", "csv_path", type=NEW_FILE, help="Also write the table, and the machine, to this file.")
 def command(
     is_sweep: bool,
     models: bool,
@@ -30,11 +32,12 @@ def command(
     threads: int,
     quick: bool,
     json_path: Path | None,
+    csv_path: Path | None,
 ) -> None:
     """Time the operators against torch and stock onnxruntime."""
     size, bench = (0.02, Bench(threads, seconds=0.02)) if quick else (1, Bench(threads))
-    if (models and is_sweep) or (chart and not models):
-        raise click.UsageError("--chart needs --models, which does not go with --sweep")
+    if (models and (is_sweep or csv_path)) or (chart and not models):
+        raise click.UsageError("--chart needs --models, which does not go with --sweep or --csv")
     if models:
         _write_json(
             json_path, run_models(_matching(whole_models.exports(bench, size), only), bench, size, chart)
@@ -52,6 +55,9 @@ def command(
         if results:
             _report(results, bench, judged=not quick and bench.torch is not None)
             _write_json(json_path, results)
+            if csv_path:
+                with whole_file(csv_path) as partial:
+                    write_csv(partial, results, threads)
 
 
 def _report(results: list[Result], bench: Bench, judged: bool) -> None:
