@@ -30,33 +30,64 @@ if(SEGOPS_SANITIZE)
   add_link_options(-fsanitize=${SEGOPS_SANITIZE})
 endif()
 
-file(GLOB common_sources CONFIGURE_DEPENDS native/core/*.cc native/cpu/common/*.cc)
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/cpu/*.cc)
-list(REMOVE_ITEM kernel_sources ${common_sources})
-add_library(segops_common OBJECT ${common_sources})
-
-# Of an inline function that several objects hold, the linker keeps the first copy. So objects are listed
-# from the oldest instruction set to the newest, and no caller gets a copy that its processor cannot run.
-set(cpu_objects $<TARGET_OBJECTS:segops_common>)
-function(add_instruction_set name)
-  add_library(segops_${name} OBJECT ${kernel_sources})
-  target_compile_definitions(segops_${name} PRIVATE SEGOPS_ISA=${name})
-  target_compile_options(segops_${name} PRIVATE ${ARGN})
-  # Parsing the headers takes longer than compiling most of these files.
-  target_precompile_headers(segops_${name} PRIVATE native/cpu/simd.h native/cpu/common/runs.h)
-  set(cpu_objects ${cpu_objects} $<TARGET_OBJECTS:segops_${name}> PARENT_SCOPE)
+# Parsing the headers takes longer than compiling most files, so those of a batch are compiled as one.
+# Appends the batch, which is a file that includes the others, to the list `sources`.
+function(add_batch sources file)
+  list(TRANSFORM ARGN REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE lines)
+  string(JOIN "" text ${lines})
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/batches/${file} CONTENT "${text}")
+  set(${sources} ${${sources}} ${PROJECT_BINARY_DIR}/batches/${file} PARENT_SCOPE)
 endfunction()
 
-add_instruction_set(baseline)
+file(GLOB common CONFIGURE_DEPENDS native/core/*.cc native/cpu/common/*.cc)
+file(GLOB engine CONFIGURE_DEPENDS native/cpu/engine/*.cc)
+file(GLOB resize CONFIGURE_DEPENDS native/cpu/resize/*.cc)
+file(GLOB ops CONFIGURE_DEPENDS native/cpu/*.cc native/cpu/ops/*.cc)
+# These gain nothing from wider vectors, so AVX-512 calls AVX2's, by the namespace SEGOPS_UP_TO_AVX2.
+file(GLOB up_to_avx2 native/cpu/engine/group_*.cc native/cpu/engine/*_elements.cc native/cpu/resize/area.cc)
+set(kernel_sources ${PROJECT_SOURCE_DIR}/native/cpu/engine/reduce.cc)
+list(REMOVE_ITEM engine ${kernel_sources} ${up_to_avx2})
+list(REMOVE_ITEM resize ${up_to_avx2})
+add_batch(kernel_sources engine.cc ${engine} ${resize})
+add_batch(kernel_sources ops.cc ${ops})
+add_batch(up_to_avx2_sources up_to_avx2.cc ${up_to_avx2})
+
+# Compiles the kernels into the namespace segops::cpu::<name>, with the options that follow.
+function(add_instruction_set name up_to_avx2)
+  add_library(segops_${name} OBJECT ${kernel_sources})
+  if(name STREQUAL up_to_avx2)
+    target_sources(segops_${name} PRIVATE ${up_to_avx2_sources})
+  endif()
+  target_compile_definitions(segops_${name} PRIVATE SEGOPS_ISA=${name} SEGOPS_UP_TO_AVX2=${up_to_avx2})
+  target_compile_options(segops_${name} PRIVATE ${ARGN})
+  set(object $<TARGET_OBJECTS:segops_${name}>)
+  if(NOT name STREQUAL "baseline")
+    # Of an inline function that several objects hold, such as std::vector's, a linker keeps any one copy. So
+    # these objects are first linked into one, and whatever lies outside their namespace is made local to it.
+    target_compile_options(segops_${name} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+    configure_file(native/cpu/instruction_set.ld ${name}.ld @ONLY)
+    string(LENGTH ${name} length)
+    add_custom_command(OUTPUT ${name}.o DEPENDS segops_${name} ${object} ${PROJECT_BINARY_DIR}/${name}.ld
+      COMMAND ${CMAKE_CXX_COMPILER} -r -nostdlib -T ${name}.ld ${object} -o ${name}.o
+      COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=_ZN6segops3cpu${length}${name}* ${name}.o
+      COMMAND_EXPAND_LISTS VERBATIM)
+    set(object ${PROJECT_BINARY_DIR}/${name}.o)
+  endif()
+  set(cpu_objects ${cpu_objects} ${object} PARENT_SCOPE)
+endfunction()
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT SEGOPS_BASELINE_ONLY)
   set(avx2 -mavx2 -mfma -mf16c -mbmi2)
-  add_instruction_set(avx2 ${avx2})
   # GCC 12 warns, wrongly, inside its own AVX-512 header.
-  add_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+  add_instruction_set(avx512 avx2 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>)
+  add_instruction_set(avx2 avx2 ${avx2})
 endif()
+add_instruction_set(baseline baseline)
 
-file(GLOB ort_sources CONFIGURE_DEPENDS native/ort/*.cc)
+file(GLOB ort CONFIGURE_DEPENDS native/ort/*.cc)
+add_batch(ort_sources common.cc ${common})
+add_batch(ort_sources ort.cc ${ort})
 add_library(segops_ort OBJECT ${ort_sources})
 
 set(cuda_build none)

@@ -24,7 +24,7 @@ struct FoundIds {
 };
 
 // Raises `target` to the greatest `value` of the warp, with one atomic.
-SEGOPS_DEVICE void raise(unsigned long long* target, unsigned long long value) {
+SEGOPS_DEVICE void atomic_max_of_warp(unsigned long long* target, unsigned long long value) {
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
     value = greater(value, __shfl_xor_sync(kWholeWarp, value, distance));
   }
@@ -38,8 +38,8 @@ SEGOPS_KERNEL measure_ids_kernel(Ids ids, int64_t size, FoundIds* found) {
     count = greater(count, static_cast<unsigned long long>(id) + 1);
     is_unsorted |= i > 0 && ids[i - 1] > id;
   }
-  raise(&found->count, count);
-  raise(&found->is_unsorted, is_unsorted);
+  atomic_max_of_warp(&found->count, count);
+  atomic_max_of_warp(&found->is_unsorted, is_unsorted);
 }
 
 // Keys count from `least`, so that they sort as unsigned.

@@ -112,20 +112,20 @@ struct Job {
 
 // Combines a share's rows, and returns how many there were besides padding. Whole warps call it.
 //
-// The threads of a turn read the same rows. Where there are enough of them, each finds one row and its
-// weight, in one access for the warp, and they hand these round by shuffles.
+// Threads that are side by side read the same rows. Where there are enough of them, each finds one row and
+// its weight, in one access for the warp, and they exchange these by shuffles.
 template <int kRows, class T, bool kSums, int kPack>
-SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& division, Share share,
+SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Schedule& schedule, Share share,
                              int64_t column, Acc<T> (&sums)[kPack]) {
   using A = Acc<T>;
   constexpr bool kIsFloat = std::is_floating_point_v<A>;
   SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) sums[lane] = job.template start<A>();
-  const int across = division.across();
+  const int across = schedule.across();
   const bool has_weights = kIsFloat && job.weights;
-  const bool hands_round =
+  const bool shares_lookups =
       (job.members.data || job.source.data) && across >= kRows && job.weight_layout.stride == 1;
   int steps = share.count;
-  if (hands_round) {
+  if (shares_lookups) {
     for (int distance = across; distance < kWarp; distance *= 2) {
       steps = greater(steps, __shfl_xor_sync(kWholeWarp, steps, distance));
     }
@@ -143,11 +143,11 @@ SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& di
     int64_t rows[kRows];
     A factors[kRows];
     SEGOPS_UNROLLED for (int k = 0; k < kRows; ++k) factors[k] = 1;
-    if (hands_round) {
+    if (shares_lookups) {
       if ((from & (across - 1)) == 0) {
         found_row[0] = -1;
-        if (from + division.lane() < share.count) {
-          find_entries(job.members, share, from + division.lane(), found_row);
+        if (from + schedule.lane() < share.count) {
+          find_entries(job.members, share, from + schedule.lane(), found_row);
           if (has_weights) found_weight = widen(weights[found_row[0]]);
           job.find_rows(found_row);
         }
@@ -189,42 +189,42 @@ SEGOPS_DEVICE int accumulate(const Job<T, kSums, kPack>& job, const Division& di
 }
 
 template <class T, bool kSums, int kPack>
-SEGOPS_DEVICE void reduce_short(const Job<T, kSums, kPack>& job, const Division& division, TeamTask task) {
+SEGOPS_DEVICE void reduce_short(const Job<T, kSums, kPack>& job, const Schedule& schedule, TeamTask task) {
   using A = Acc<T>;
   A sums[kPack];
-  int count = accumulate<kRowsAtOnce>(job, division, task.share, task.column, sums);
-  SEGOPS_ROLLED for (int distance = division.across(); distance < division.team(); distance *= 2) {
+  int count = accumulate<kRowsAtOnce>(job, schedule, task.share, task.column, sums);
+  SEGOPS_ROLLED for (int distance = schedule.across(); distance < schedule.team(); distance *= 2) {
     count += __shfl_xor_sync(kWholeWarp, count, distance);
     SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
       sums[lane] = job.combine(sums[lane], __shfl_xor_sync(kWholeWarp, sums[lane], distance));
     }
   }
-  if (task.is_first_turn && task.column < job.width)
+  if (task.is_leader && task.column < job.width)
     job.write(task.segment * job.width + task.column, sums, count);
 }
 
 // Blocks of rows combine in float64. Those sums are in shared memory, since registers would halve the
 // occupancy.
 template <class T, bool kSums, int kPack>
-SEGOPS_DEVICE void reduce_long(const Job<T, kSums, kPack>& job, const Division& division, WindowTask task) {
+SEGOPS_DEVICE void reduce_long(const Job<T, kSums, kPack>& job, const Schedule& schedule, WindowTask task) {
   // Beside this function's own state, more rows of eight elements would not fit in the registers.
   constexpr int kRows = kPack > 4 ? kRowsAtOnce / 2 : kRowsAtOnce;
   __shared__ typename Job<T, kSums, kPack>::Partial partials[kBlock];
-  division.for_each_piece(task, [&](int64_t segment, Stretch piece) {
+  schedule.for_each_piece(task, [&](int64_t segment, Range piece) {
     auto& mine = partials[threadIdx.x];
     job.clear(mine);
-    division.for_each_share(piece, [&](Share share) {
+    schedule.for_each_share(piece, [&](Share share) {
       Acc<T> sums[kPack];
-      mine.count += accumulate<kRows>(job, division, share, division.column_in(task.chunk), sums);
+      mine.count += accumulate<kRows>(job, schedule, share, schedule.column_in(task.chunk), sums);
       SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
         mine.values[lane] = job.template combine<Wide<T>>(mine.values[lane], sums[lane]);
       }
     });
-    division.over_block(job, partials);
-    if (!division.is_whole(segment, piece) && !division.join_pieces(job, task, segment, partials, job.saved))
+    schedule.combine_in_block(job, partials);
+    if (!schedule.is_whole(segment, piece) && !schedule.join_pieces(job, task, segment, partials, job.saved))
       return;
-    const int64_t column = division.column_in(task.chunk);
-    if (static_cast<int>(threadIdx.x) < division.across() && column < job.width) {
+    const int64_t column = schedule.column_in(task.chunk);
+    if (static_cast<int>(threadIdx.x) < schedule.across() && column < job.width) {
       job.write(segment * job.width + column, mine.values, mine.count);
     }
   });
@@ -238,13 +238,13 @@ constexpr int kResidentBlocks = !kSums || sizeof(T) > 4       ? 2
 
 template <class T, bool kSums, int kPack>
 SEGOPS_KERNEL_OF((kResidentBlocks<T, kSums>))
-reduce_kernel(Checker checker, Division division, Job<T, kSums, kPack> job) {
+reduce_kernel(Checker checker, Schedule schedule, Job<T, kSums, kPack> job) {
   if (run_checks(checker)) return;
   unsigned block = blockIdx.x - checker.blocks();
-  if (division.is_window_block(block)) {
-    reduce_long(job, division, division.window_task(block));
+  if (schedule.is_window_block(block)) {
+    reduce_long(job, schedule, schedule.window_task(block));
   } else {
-    reduce_short(job, division, division.team_task(block));
+    reduce_short(job, schedule, schedule.team_task(block));
   }
 }
 
@@ -287,7 +287,7 @@ void reduce_as(Context& context, const ReducePlan& plan, const Selection& select
   // A pack has one weight, and `inner` divides the width.
   with_pack_size<T>(layout.inner, {plan.data.data, plan.initial, output}, [&](auto pack) {
     using Reducing = Job<T, kSums, decltype(pack)::value>;
-    Division division(selection.groups.runs, width, kFullPack<T>, pack);
+    Schedule schedule(selection.groups.runs, width, kFullPack<T>, pack);
     const Reducing job{
         plan.data.as<T>(),
         plan.weights.tensor ? plan.weights.tensor->as<T>() : nullptr,
@@ -302,10 +302,10 @@ void reduce_as(Context& context, const ReducePlan& plan, const Selection& select
         layout,
         plan.reduction,
         plan.include_initial,
-        division.prepare_pieces<typename Reducing::Partial>(context, selection.groups.zeroed_counters)};
+        schedule.prepare_pieces<typename Reducing::Partial>(context, selection.groups.zeroed_counters)};
     const Checker checker = context.take_checker();
     launch_blocks(context.stream, reduce_kernel<T, kSums, decltype(pack)::value>,
-                  checker.blocks() + division.blocks(), checker, division, job);
+                  checker.blocks() + schedule.blocks(), checker, schedule, job);
   });
 }
 

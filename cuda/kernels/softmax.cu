@@ -10,7 +10,7 @@ SEGOPS_DEVICE double exponential(double x) { return exp(x); }
 
 // Rows that are all -inf add nothing to a sum, where subtracting their peak would give NaN.
 template <class A>
-SEGOPS_DEVICE A finite_floor(A peak) {
+SEGOPS_DEVICE A finite_or_zero(A peak) {
   return peak == Max::start<A>() ? 0 : peak;
 }
 
@@ -44,7 +44,7 @@ struct Job {
   template <class Sum, class Other>
   SEGOPS_DEVICE void absorb(Statistics<A, Sum, kPack>& into, const Other& other) const {
     SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
-      const A peak = greater(into.peaks[lane], other.peaks[lane]), base = finite_floor(peak);
+      const A peak = greater(into.peaks[lane], other.peaks[lane]), base = finite_or_zero(peak);
       into.sums[lane] = into.sums[lane] * exponential(into.peaks[lane] - base) +
                         other.sums[lane] * exponential(other.peaks[lane] - base);
       into.peaks[lane] = peak;
@@ -76,7 +76,7 @@ struct Job {
         A peak = found.peaks[lane];
         SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) peak =
             greater(peak, widen(packs[k].lanes[lane]));
-        const A base = finite_floor(peak);
+        const A base = finite_or_zero(peak);
         A sum = found.sums[lane] * exponential(found.peaks[lane] - base);
         SEGOPS_UNROLLED for (int k = 0; k < kRowsAtOnce; ++k) {
           const A term = exponential(widen(packs[k].lanes[lane]) - base);
@@ -112,11 +112,11 @@ struct Job {
 // Short segments are measured and written in one go, while their rows are in the cache.
 template <class T, int kPack>
 SEGOPS_KERNEL_OF(sizeof(T) == 4 ? 3 : 2)
-short_softmax_kernel(Checker checker, Division division, Job<T, kPack> job) {
+short_softmax_kernel(Checker checker, Schedule schedule, Job<T, kPack> job) {
   if (run_checks(checker)) return;
-  const TeamTask task = division.team_task(blockIdx.x - checker.blocks());
+  const TeamTask task = schedule.team_task(blockIdx.x - checker.blocks());
   auto totals = job.measure(task.share, task.column);
-  SEGOPS_ROLLED for (int distance = division.across(); distance < division.team(); distance *= 2) {
+  SEGOPS_ROLLED for (int distance = schedule.across(); distance < schedule.team(); distance *= 2) {
     decltype(totals) other;
     SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) {
       other.peaks[lane] = __shfl_xor_sync(kWholeWarp, totals.peaks[lane], distance);
@@ -131,31 +131,31 @@ short_softmax_kernel(Checker checker, Division division, Job<T, kPack> job) {
 // leaves their totals in their first piece's slot, and are written in the second.
 template <class T, int kPack>
 SEGOPS_KERNEL_OF(sizeof(T) == 4 ? 2 : 1)
-long_softmax_kernel(Division division, Job<T, kPack> job, bool is_second) {
+long_softmax_kernel(Schedule schedule, Job<T, kPack> job, bool is_second) {
   __shared__ typename Job<T, kPack>::Partial partials[kBlock];
-  const WindowTask task = division.window_task(blockIdx.x);
-  const int64_t column = division.column_in(task.chunk);
-  division.for_each_piece(task, [&](int64_t segment, Stretch piece) {
-    const bool is_whole = division.is_whole(segment, piece);
-    const int first_slot = division.slot(division.first_window(segment), task.chunk, true);
+  const WindowTask task = schedule.window_task(blockIdx.x);
+  const int64_t column = schedule.column_in(task.chunk);
+  schedule.for_each_piece(task, [&](int64_t segment, Range piece) {
+    const bool is_whole = schedule.is_whole(segment, piece);
+    const int first_slot = schedule.slot(schedule.first_window(segment), task.chunk, true);
     if (is_second) {
       if (is_whole) return;
     } else {
       __syncthreads();  // The last piece's totals have been read.
       job.clear(partials[threadIdx.x]);
-      division.for_each_share(
+      schedule.for_each_share(
           piece, [&](Share share) { job.absorb(partials[threadIdx.x], job.measure(share, column)); });
-      division.over_block(job, partials);
+      schedule.combine_in_block(job, partials);
       if (!is_whole) {
-        if (division.join_pieces(job, task, segment, partials, job.saved) &&
-            static_cast<int>(threadIdx.x) < division.across()) {
+        if (schedule.join_pieces(job, task, segment, partials, job.saved) &&
+            static_cast<int>(threadIdx.x) < schedule.across()) {
           job.saved[first_slot] = partials[threadIdx.x];
         }
         return;
       }
     }
-    const auto& totals = is_second ? job.saved[first_slot] : partials[division.lane()];
-    division.for_each_share(piece, [&](Share share) { job.write(share, column, totals); });
+    const auto& totals = is_second ? job.saved[first_slot] : partials[schedule.lane()];
+    schedule.for_each_share(piece, [&](Share share) { job.write(share, column, totals); });
   });
 }
 
@@ -182,17 +182,17 @@ void softmax_as(Context& context, const Tensor& data, const Groups& groups, T* o
   const Runs runs = at_most_one_run_per_row(context, groups.runs);
   with_pack_size<T>(data.width(), {data.data, output}, [&](auto pack) {
     constexpr int kPack = decltype(pack)::value;
-    Division division(runs, data.width(), kFullPack<T>, kPack);
+    Schedule schedule(runs, data.width(), kFullPack<T>, kPack);
     const Job<T, kPack> job{
         data.as<T>(), output, data.width(), groups.members,
-        division.prepare_pieces<typename Job<T, kPack>::Partial>(context, groups.zeroed_counters)};
+        schedule.prepare_pieces<typename Job<T, kPack>::Partial>(context, groups.zeroed_counters)};
     const Checker checker = context.take_checker();
-    launch_blocks(context.stream, short_softmax_kernel<T, kPack>, checker.blocks() + division.team_blocks,
-                  checker, division, job);
-    launch_blocks(context.stream, long_softmax_kernel<T, kPack>, division.window_blocks, division, job,
+    launch_blocks(context.stream, short_softmax_kernel<T, kPack>, checker.blocks() + schedule.team_blocks,
+                  checker, schedule, job);
+    launch_blocks(context.stream, long_softmax_kernel<T, kPack>, schedule.window_blocks, schedule, job,
                   false);
     if (job.saved)
-      launch_blocks(context.stream, long_softmax_kernel<T, kPack>, division.window_blocks, division, job,
+      launch_blocks(context.stream, long_softmax_kernel<T, kPack>, schedule.window_blocks, schedule, job,
                     true);
   });
 }

@@ -20,7 +20,7 @@ namespace segops::cuda {
 inline constexpr int kRowsAtOnce = 4;
 
 // The positions [begin, end).
-struct Stretch {
+struct Range {
   int64_t begin, end;
 };
 
@@ -40,7 +40,7 @@ struct Share {
 struct TeamTask {
   int64_t segment, column;
   Share share;
-  bool is_first_turn;
+  bool is_leader;  // It has the first row, and writes the result.
 };
 
 // What a block does for long segments.
@@ -48,7 +48,7 @@ struct WindowTask {
   int window, chunk;
 };
 
-struct Division {
+struct Schedule {
   static constexpr int kBlockShift = 8;
   static_assert(1 << kBlockShift == kBlock);
 
@@ -65,7 +65,7 @@ struct Division {
   unsigned* counters = nullptr;
 
   // Only `full_pack` bears on the order of additions. `pack` is that, or 1.
-  Division(Runs runs, int64_t width, int full_pack, int pack) : runs(runs), width(width), pack(pack) {
+  Schedule(Runs runs, int64_t width, int full_pack, int pack) : runs(runs), width(width), pack(pack) {
     constexpr int64_t kFewThreads = 1 << 15, kMostWindowBlocks = kCounters / 8, kLeastWindow = 1024;
     const int64_t packs = width % full_pack ? width : width / full_pack, typical = runs.rows / runs.count;
     while (across() < kWarp && across() < packs) ++across_shift;
@@ -117,11 +117,11 @@ struct Division {
     const int64_t number = (int64_t{block} * kBlock + threadIdx.x) >> (across_shift + depth_shift);
     const int64_t segment = chunks == 1 ? number : number / chunks;
     const int64_t column = column_in(number - segment * chunks);
-    const int turn = (threadIdx.x & (team() - 1)) >> across_shift;
+    const int row_lane = (threadIdx.x & (team() - 1)) >> across_shift;
     if (segment < runs.count) {
       const int64_t begin = runs[segment], end = runs[segment + 1];
       if (end - begin <= longest_short())
-        return {segment, column, Share::of(begin + turn, end, depth_shift), turn == 0};
+        return {segment, column, Share::of(begin + row_lane, end, depth_shift), row_lane == 0};
     }
     return {-1, column, Share::of(0, 0, depth_shift), false};
   }
@@ -150,7 +150,7 @@ struct Division {
       __syncthreads();
       SEGOPS_ROLLED for (int k = 0; k < kBlock && done < end; ++k) {
         if (found[k] < 0) continue;
-        const Stretch piece{greater(runs[found[k]], done), lesser(runs[found[k] + 1], end)};
+        const Range piece{greater(runs[found[k]], done), lesser(runs[found[k] + 1], end)};
         if (piece.begin >= piece.end) continue;
         done = piece.end;
         f(found[k], piece);
@@ -160,14 +160,14 @@ struct Division {
 
   // Calls `f(share)` for this thread's rows of a piece, kBlockRows at a time, as often in every thread.
   template <class F>
-  SEGOPS_DEVICE void for_each_share(Stretch piece, F&& f) const {
+  SEGOPS_DEVICE void for_each_share(Range piece, F&& f) const {
     const int shift = kBlockShift - across_shift;
     for (int64_t first = piece.begin; first < piece.end; first += kBlockRows << shift) {
       f(Share::of(first + (threadIdx.x >> across_shift), piece.end, shift));
     }
   }
 
-  SEGOPS_DEVICE bool is_whole(int64_t segment, Stretch piece) const {
+  SEGOPS_DEVICE bool is_whole(int64_t segment, Range piece) const {
     return runs[segment] == piece.begin && runs[segment + 1] == piece.end;
   }
 
@@ -179,7 +179,7 @@ struct Division {
 
   // Combines the threads' `partials`, which are in shared memory, into the first `across` of them.
   template <class Job, class Partial>
-  SEGOPS_DEVICE void over_block(const Job& job, Partial* partials) const {
+  SEGOPS_DEVICE void combine_in_block(const Job& job, Partial* partials) const {
     SEGOPS_ROLLED for (int half = kBlock / 2; half >= across(); half /= 2) {
       __syncthreads();
       if (static_cast<int>(threadIdx.x) < half)
@@ -188,8 +188,8 @@ struct Division {
     __syncthreads();
   }
 
-  // After `over_block`, for a piece that is not whole. In the block that arrives last, this is true, and
-  // leaves the whole segment's result in the piece's place.
+  // After `combine_in_block`, for a piece that is not whole. In the block that arrives last, this is true,
+  // and leaves the whole segment's result in the piece's place.
   template <class Job, class Partial>
   SEGOPS_DEVICE bool join_pieces(const Job& job, WindowTask task, int64_t segment, Partial* partials,
                                  Partial* saved) const {
@@ -211,7 +211,7 @@ struct Division {
                        at += kBlock >> across_shift) {
       job.absorb(partials[threadIdx.x], saved[slot(at, task.chunk, at == first)]);
     }
-    over_block(job, partials);
+    combine_in_block(job, partials);
     return true;
   }
 };

@@ -20,6 +20,7 @@
 #define SEGOPS_UNROLL _Pragma("GCC unroll 32")
 #endif
 #define SEGOPS_INLINE inline SEGOPS_INLINE_LAMBDA
+#define SEGOPS_NOINLINE __attribute__((noinline))
 
 // Tests set this to run the widest layout on a processor that lacks its instructions.
 #ifndef SEGOPS_VECTOR_BYTES
@@ -113,9 +114,9 @@ SEGOPS_INLINE V permute(V values, I from) {
 
 // Combines all lanes, and gives the result in each.
 template <class Reducer, class T>
-SEGOPS_INLINE Vec<T> across_lanes(Vec<T> values) {
+SEGOPS_INLINE Vec<T> across_lanes(Vec<T> values, Reducer reducer = {}) {
   SEGOPS_UNROLL for (int distance = kLanes<T> / 2; distance > 0; distance /= 2) {
-    values = Reducer::combine(values, permute(values, lane_numbers<T>() ^ distance));
+    values = reducer.combine(values, permute(values, lane_numbers<T>() ^ distance));
   }
   return values;
 }
@@ -218,7 +219,7 @@ SEGOPS_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
 }
 
 template <class T>
-__attribute__((noinline)) Vec<T> load_tail(const T* from, const T* end) {
+SEGOPS_NOINLINE Vec<T> load_tail(const T* from, const T* end) {
   T lanes[kLanes<T>] = {};
   std::memcpy(lanes, from, (end - from) * sizeof(T));
   return load(lanes);

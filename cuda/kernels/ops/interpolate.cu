@@ -18,7 +18,7 @@ struct Strips {
 
 // With one tap on each axis, this is nearest, and elements are moved as they are.
 template <class T, int kDepthTaps, int kHeightTaps, int kWidthTaps>
-struct Kind {
+struct Filter {
   using Element = T;
   static constexpr int kDepth = kDepthTaps, kHeight = kHeightTaps, kWidth = kWidthTaps;
   static constexpr bool kIsNearest = kWidth == 1;
@@ -197,17 +197,17 @@ void run(const Interpolate& op, Context& context) {
   if (plan.shape == plan.x.shape) return context.copy(output, plan.x.data, plan.x.bytes());
   if (op.mode == Mode::kNearest) {
     return with_unsigned_of_size(size_of(plan.x.type), [&](auto element) {
-      resize<Kind<decltype(element), 1, 1, 1>>(context, plan, static_cast<decltype(element)*>(output));
+      resize<Filter<decltype(element), 1, 1, 1>>(context, plan, static_cast<decltype(element)*>(output));
     });
   }
   with_float_type(plan.x.type, [&](auto element) {
     using T = decltype(element);
     T* y = static_cast<T*>(output);
     const Geometry& g = plan.geometry;
-    if (op.mode == Mode::kLinear) return resize<Kind<T, 1, 1, 2>>(context, plan, y);
-    if (op.mode == Mode::kBilinear) return resize<Kind<T, 1, 2, 2>>(context, plan, y);
-    if (op.mode == Mode::kBicubic) return resize<Kind<T, 1, 4, 4>>(context, plan, y);
-    if (op.mode == Mode::kTrilinear) return resize<Kind<T, 2, 2, 2>>(context, plan, y);
+    if (op.mode == Mode::kLinear) return resize<Filter<T, 1, 1, 2>>(context, plan, y);
+    if (op.mode == Mode::kBilinear) return resize<Filter<T, 1, 2, 2>>(context, plan, y);
+    if (op.mode == Mode::kBicubic) return resize<Filter<T, 1, 4, 4>>(context, plan, y);
+    if (op.mode == Mode::kTrilinear) return resize<Filter<T, 2, 2, 2>>(context, plan, y);
     for_each(context, g.output_rows() * g.width.out * g.inner, AverageWindow<T>{g, plan.x.as<T>(), y});
   });
 }

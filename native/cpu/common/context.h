@@ -3,19 +3,14 @@
 
 #include <atomic>
 #include <cstdint>
-#include <exception>
 #include <new>
-#include <thread>
 
 #include "core/call.h"
 
 namespace segops::cpu {
 
 // Enough tasks to keep every core busy to the end. Only cuts that cannot change a result may depend on it.
-inline int64_t balancing_tasks() {
-  static const int64_t tasks = 16 * int64_t{greater(std::thread::hardware_concurrency(), 2u)};
-  return tasks;
-}
+int64_t balancing_tasks();
 
 // How many tasks to cut `bytes` of memory traffic into. Waking a thread costs about as much as one task.
 inline int64_t task_count(int64_t bytes, int64_t most = balancing_tasks()) {
@@ -28,41 +23,31 @@ inline int64_t part_start(int64_t total, int64_t parts, int64_t i) {
   return total / parts * i + lesser(i, total % parts);
 }
 
+// Refers to a function that outlives it. Unlike std::function it never allocates, and unlike a template
+// parameter it is compiled into one place.
+template <class... Arguments>
+class Callback {
+ public:
+  template <class F>
+  Callback(const F& f)
+      : f_(&f), call_([](const void* f, Arguments... all) { (*static_cast<const F*>(f))(all...); }) {}
+  void operator()(Arguments... all) const { call_(f_, all...); }
+
+ private:
+  const void* f_;
+  void (*call_)(const void*, Arguments...);
+};
+
 class Context {
  public:
   Call& call;
 
   // Runs `f(i)` for each i in [0, count), in any order. The number of threads is unknown to kernels, so
   // their results cannot depend on it.
-  template <class F>
-  void parallel(int64_t count, F&& f) {
-    if (count <= 1) {
-      if (count == 1) f(int64_t{0});
-      return;
-    }
-    struct State {
-      F& f;
-      std::atomic<bool> failed;
-      std::exception_ptr error;
-    } state{f, {false}, nullptr};
-    const auto task = [](void* opaque, size_t i) {
-      State& state = *static_cast<State*>(opaque);
-      try {
-        state.f(static_cast<int64_t>(i));
-      } catch (...) {
-        if (!state.failed.exchange(true)) state.error = std::current_exception();
-      }
-    };
-    run_tasks(count, task, &state);
-    if (state.error) std::rethrow_exception(state.error);
-  }
+  void parallel(int64_t count, Callback<int64_t> f);
 
   // Runs `f(begin, end)` over ranges that cover [0, total), for items of about `item_bytes` each.
-  template <class F>
-  void parallel_ranges(int64_t total, int64_t item_bytes, F&& f) {
-    const int64_t parts = lesser(total, task_count(total * item_bytes));
-    parallel(parts, [&](int64_t i) { f(part_start(total, parts, i), part_start(total, parts, i + 1)); });
-  }
+  void parallel_ranges(int64_t total, int64_t item_bytes, Callback<int64_t, int64_t> f);
 
   // Uninitialised memory that lasts until the kernel returns. Not for use inside tasks.
   template <class T>

@@ -38,9 +38,8 @@ bool prefers_avx2(const Op&, const Call& call) {
   }
 }
 
-// Shrinking picks elements one by one and `area` converts them to float64; both are slower in wide vectors.
+// Shrinking picks elements one by one, which is slower in wide vectors.
 inline bool prefers_avx2(const Interpolate& op, const Call& call) {
-  if (op.mode == Mode::kArea) return true;
   const Geometry g = InterpolatePlan(op, call).geometry;
   return g.width.out < g.width.in && g.inner < 16;
 }

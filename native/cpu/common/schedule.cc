@@ -44,4 +44,13 @@ int64_t Schedule::first_segment(int64_t batch) const {
   return std::partition_point(runs_.offsets, runs_.offsets + runs_.count, is_before) - runs_.offsets;
 }
 
+void Schedule::run(Context& context, int64_t units, Callback<int64_t, const Slice&> f) const {
+  const auto task = [&](int64_t i) {
+    const int64_t slice = i % slices_;
+    f(i / slices_, {slice, part_start(width_, slices_, slice), part_start(width_, slices_, slice + 1)});
+  };
+  if (is_parallel_) return context.parallel(units * slices_, task);
+  for (int64_t i = 0; i < units * slices_; ++i) task(i);
+}
+
 }  // namespace segops::cpu

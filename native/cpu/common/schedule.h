@@ -30,16 +30,7 @@ class Schedule {
   int64_t first_segment(int64_t batch) const;
 
   // Runs `f(unit, slice)` for each of `units` batches, pieces or segments, and each slice.
-  template <class F>
-  void run(Context& context, int64_t units, F&& f) const {
-    const auto task = [&](int64_t i) {
-      const int64_t slice = i % slices_;
-      f(i / slices_,
-        Slice{slice, part_start(width_, slices_, slice), part_start(width_, slices_, slice + 1)});
-    };
-    if (is_parallel_) return context.parallel(units * slices_, task);
-    for (int64_t i = 0; i < units * slices_; ++i) task(i);
-  }
+  void run(Context& context, int64_t units, Callback<int64_t, const Slice&> f) const;
 
   int64_t slices() const { return slices_; }
   int64_t piece_count() const { return static_cast<int64_t>(pieces.size()); }

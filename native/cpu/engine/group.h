@@ -7,13 +7,15 @@
 #include "cpu/common/runs.h"
 #include "cpu/engine/scan.h"
 
-namespace segops::cpu::SEGOPS_ISA {
+namespace segops::cpu {
 
 // Group g holds `members[p]` for each position p in run g.
 struct Groups {
   Runs runs;
   Indices members;
 };
+
+namespace SEGOPS_UP_TO_AVX2 {
 
 // A group for each id in [0, count), in O(entries + count). The members are the entries' numbers, or
 // their values in `payload` if that is given.
@@ -27,4 +29,5 @@ std::optional<Groups> group_unchecked(Context& context, Indices ids, int64_t siz
 // A group for each id that occurs, ascending, in O(entries) whatever the ids are.
 Groups group_sparse(Context& context, const Ids& ids);
 
-}  // namespace segops::cpu::SEGOPS_ISA
+}  // namespace SEGOPS_UP_TO_AVX2
+}  // namespace segops::cpu

@@ -11,8 +11,8 @@ namespace segops::cpu::SEGOPS_ISA {
 namespace {
 
 constexpr int64_t kChunkEntries = 1 << 14;
-constexpr int64_t kMostBuckets = 256;
-constexpr int64_t kStretch = 64;  // The entries between two rounds of prefetches.
+constexpr int64_t kChunkBuckets = 256;
+constexpr int64_t kPrefetchStep = 64;  // The entries between two rounds of prefetches.
 
 template <class I>
 void find_boundaries(Context& context, const I* ids, int64_t size, int64_t count, int64_t* ends) {
@@ -52,9 +52,9 @@ template <class M, class IdOf, class MemberOf>
 void counting_sort(int64_t size, int64_t count, IdOf id_of, MemberOf member_of, int64_t begin, int64_t* ends,
                    M* members) {
   std::fill_n(ends, count, 0);
-  for (int64_t i = 0; i < size; i += kStretch) {
-    prefetch_front<kStretch * sizeof(M)>(address(members + begin + i));
-    count_keys(i, lesser(i + kStretch, size), ends, id_of);
+  for (int64_t i = 0; i < size; i += kPrefetchStep) {
+    prefetch_front<kPrefetchStep * sizeof(M)>(address(members + begin + i));
+    count_keys(i, lesser(i + kPrefetchStep, size), ends, id_of);
   }
   counts_to_slots(ends, count, begin);
   place_entries(0, size, ends, id_of, member_of, members);
@@ -77,12 +77,12 @@ struct Chunks {
   bool split(int64_t chunk, const I* ids, int64_t id_count, MemberOf member_of) const {
     const int64_t begin = chunk * kChunkEntries, end = lesser(begin + kChunkEntries, size);
     const auto bucket_of = [ids, shift = shift](int64_t i) { return int64_t{ids[i]} >> shift; };
-    uint32_t slots[kMostBuckets + 1] = {};
-    for (int64_t i = begin; i < end; i += kStretch) {
-      prefetch_front<kStretch * sizeof(I)>(address(ids + i) + 4 * kStretch * sizeof(I));
-      prefetch_front<kStretch * sizeof(Word)>(address(words + i));
-      if (!are_below(ids, i, lesser(i + kStretch, end), id_count)) return false;
-      count_keys(i, lesser(i + kStretch, end), slots, bucket_of);
+    uint32_t slots[kChunkBuckets + 1] = {};
+    for (int64_t i = begin; i < end; i += kPrefetchStep) {
+      prefetch_front<kPrefetchStep * sizeof(I)>(address(ids + i) + 4 * kPrefetchStep * sizeof(I));
+      prefetch_front<kPrefetchStep * sizeof(Word)>(address(words + i));
+      if (!are_below(ids, i, lesser(i + kPrefetchStep, end), id_count)) return false;
+      count_keys(i, lesser(i + kPrefetchStep, end), slots, bucket_of);
     }
     counts_to_slots(slots, buckets + 1, 0u);
     std::copy_n(slots, buckets + 1, starts + chunk * (buckets + 1));
@@ -148,7 +148,7 @@ template <class I, class MemberOf>
 Indices sort_members(Context& context, const I* ids, int64_t size, int64_t count, MemberOf member_of,
                      int64_t most_member, int64_t* ends) {
   const int id_bits = bit_width(count - 1), member_bits = bit_width(most_member);
-  const int least_shift = greater(0, id_bits - bit_width(kMostBuckets - 1));
+  const int least_shift = greater(0, id_bits - bit_width(kChunkBuckets - 1));
   if (size < 2 * kChunkEntries || member_bits + least_shift > 64) {
     if (!are_below(ids, 0, size, count)) return {};
     int64_t* members = context.scratch<int64_t>(size);

@@ -13,7 +13,7 @@ template <class T, int kVectors>
 struct Whole {
   using V = Vec<T>;
   static constexpr int kCount = kVectors, kStride = kLanes<T>;
-  static constexpr bool kIsSkewed = false;
+  static constexpr bool kIsUnaligned = false;
   static SEGOPS_INLINE V get(const T* from, const T*) { return load(from); }
   static SEGOPS_INLINE void put(T* to, V values, int64_t) { store(to, values); }
 };
@@ -21,8 +21,8 @@ struct Whole {
 // Rows of exactly kVectors that start off a vector boundary, as numpy's do. One more vector covers them,
 // so that all but the first and the last are aligned: a load across two cache lines costs as much as two.
 template <class T, int kVectors>
-struct Skewed : Whole<T, kVectors + 1> {
-  static constexpr bool kIsSkewed = true;
+struct Unaligned : Whole<T, kVectors + 1> {
+  static constexpr bool kIsUnaligned = true;
 };
 
 // As many vectors as the row needs, in the cache. Wide rows are still read front to back, which memory
@@ -35,7 +35,7 @@ template <class T>
 struct Partial {
   using V = Vec<T>;
   static constexpr int kCount = 1, kStride = kLanes<T>;
-  static constexpr bool kIsSkewed = false;
+  static constexpr bool kIsUnaligned = false;
   static SEGOPS_INLINE V get(const T* from, const T* end) { return load_within(from, end); }
   static SEGOPS_INLINE void put(T* to, V values, int64_t width) { store_first(to, values, width); }
 };
@@ -58,7 +58,7 @@ template <class T>
 struct Single {
   using V = Acc<T>;
   static constexpr int kCount = 1, kStride = 1;
-  static constexpr bool kIsSkewed = false;
+  static constexpr bool kIsUnaligned = false;
   static SEGOPS_INLINE V get(const T* from, const T*) { return load_one(from); }
   static SEGOPS_INLINE void put(T* to, V value, int64_t) { store_one(to, value); }
 };

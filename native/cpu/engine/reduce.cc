@@ -1,63 +1,58 @@
 #include "cpu/engine/reduce.h"
 
 #include "cpu/common/schedule.h"
-#include "cpu/engine/choose_layout.h"
+#include "cpu/engine/choose_tile.h"
 #include "cpu/engine/reorder.h"
 
 namespace segops::cpu::SEGOPS_ISA {
 namespace {
 
-// Completes the job with the plan's weights.
-template <class T, class Reducer>
-TileFunction<T, Reducer> choose_tile(Context& context, const ReducePlan& plan, Job<T, Reducer>& job) {
-  if constexpr (std::is_floating_point_v<Acc<T>>) {
-    if (const Tensor* weights = plan.weights.tensor) {
-      job.weights = weights->as<T>();
-      job.weights_end = job.weights + weights->elements();
-      job.weight_stride = plan.weights.stride;
-      if (job.weight_stride == 1) {
-        job.weights = reorder(context, job.weights, job.selection.entries, job.selection.runs.end());
-        return choose_layout<T, Reducer, Weighting::kPerRow>(job);
-      }
-      // A vector has one weight if weights change only at multiples of its size, and vectors start at those.
-      bool is_per_vector = job.width % kLanes<T> == 0 && job.width <= kTileColumns;
-      int64_t* map = context.scratch<int64_t>(job.width);
-      for (int64_t c = 0; c < job.width; ++c) {
-        map[c] = weight_of_column(plan, c);
-        is_per_vector &= map[c] == map[c - c % kLanes<T>];
-      }
-      job.weight_of_column = map;
-      return is_per_vector ? choose_layout<T, Reducer, Weighting::kPerVector>(job)
-                           : choose_layout<T, Reducer, Weighting::kPerLane>(job);
-    }
+template <class T>
+void add_weights(Context& context, const ReducePlan& plan, Job<T>& job) {
+  job.weights = plan.weights.tensor->as<T>();
+  job.weights_end = job.weights + plan.weights.tensor->elements();
+  job.weight_stride = plan.weights.stride;
+  if (job.weight_stride == 1) {
+    job.weights = reorder(context, job.weights, job.selection.entries, job.selection.runs.end());
+    job.selection.entries = {};
+    job.weighting = Weighting::kPerRow;
+    return;
   }
-  return choose_layout<T, Reducer, Weighting::kNone>(job);
+  // A vector has one weight if weights change only at multiples of its size, and vectors start at those.
+  bool is_per_vector = job.width % kLanes<T> == 0 && job.width <= kTileColumns;
+  int64_t* map = context.scratch<int64_t>(job.width);
+  for (int64_t c = 0; c < job.width; ++c) {
+    map[c] = weight_of_column(plan, c);
+    is_per_vector &= map[c] == map[c - c % kLanes<T>];
+  }
+  job.weight_of_column = map;
+  job.weighting = is_per_vector ? Weighting::kPerVector : Weighting::kPerLane;
 }
 
 // Combines positions [begin, end) into `totals` a block at a time, for the columns of `span`.
-template <class T, class Reducer>
-bool reduce_long(TileFunction<T, Reducer> run_tile, const Job<T, Reducer>& job, Span<T> span, int64_t begin,
-                 int64_t end, Wide<T>* totals) {
+template <class T>
+bool reduce_long(TileFunction<T> run_tile, const Job<T>& job, Span<T> span, int64_t begin, int64_t end,
+                 Wide<T>* totals) {
   constexpr int64_t kMostBlocks = 32;
   const int64_t columns = span.end_column - span.column;
   int64_t bounds[kMostBlocks + 1];
   Acc<T> blocks[kTileColumns + kLanes<T>];
   span = {bounds, 0, 0, span.column, span.end_column, span.ahead, blocks, columns};
-  std::fill_n(totals, columns, Reducer::template start<Wide<T>>());
+  std::fill_n(totals, columns, job.finisher.reducer.template start<Wide<T>>());
   while (begin < end) {
     bounds[span.last = 0] = begin;
     while (begin < end && span.last < kMostBlocks && (span.last + 1) * columns <= kTileColumns)
       bounds[++span.last] = begin = lesser(begin + kBlockRows, end);
     if (run_tile(job, span) == kBadRow) return false;
-    for (int64_t b = 0; b < span.last; ++b) fold<T, Reducer>(totals, blocks + b * columns, columns);
+    for (int64_t b = 0; b < span.last; ++b)
+      fold<T>(job.finisher.reducer, totals, blocks + b * columns, columns);
   }
   return true;
 }
 
 // Finishes all the segments of `span` that are no longer than a piece.
-template <class T, class Reducer>
-bool reduce_batch(TileFunction<T, Reducer> run_tile, const Job<T, Reducer>& job, Span<T> span,
-                  int64_t piece_rows) {
+template <class T>
+bool reduce_batch(TileFunction<T> run_tile, const Job<T>& job, Span<T> span, int64_t piece_rows) {
   for (; span.first < span.last; ++span.first) {
     if (job.selection.runs.length(span.first) <= kBlockRows) span.first = run_tile(job, span);
     if (span.first == kBadRow || span.first == span.last) break;
@@ -71,18 +66,21 @@ bool reduce_batch(TileFunction<T, Reducer> run_tile, const Job<T, Reducer>& job,
   return span.first != kBadRow;
 }
 
-template <class T, class Reducer>
-bool reduce_as(Context& context, const ReducePlan& plan, const Selection& selection, void* output) {
+template <class T>
+bool reduce_as(Context& context, const ReducePlan& plan, const Selection& selection, void* output,
+               TileFunction<T> choose(Job<T>&)) {
   const Runs& runs = selection.runs;
   const int64_t width = plan.data.width(), row_bytes = width * sizeof(T);
   const Schedule schedule(runs, width, sizeof(T), kTileColumns);
   const T* data = plan.data.as<T>();
   const Tail<T> tail(data, plan.data.rows(), width);
-  Job<T, Reducer> job{{plan, output},   selection, data, data + plan.data.elements(),
-                      plan.data.rows(), width,     &tail};
+  Job<T> job{{plan, output}, selection, data, data + plan.data.elements(), plan.data.rows(), width, &tail};
   job.streaming =
       should_stream(output, runs.count * row_bytes) && row_bytes % kLineBytes == 0 && width <= kTileColumns;
-  const TileFunction<T, Reducer> run_tile = choose_tile(context, plan, job);
+  if constexpr (std::is_floating_point_v<Acc<T>>) {
+    if (plan.weights.tensor) add_weights(context, plan, job);
+  }
+  const TileFunction<T> run_tile = choose(job);
 
   const int64_t pieces = schedule.piece_count();
   Wide<T>* partials = context.scratch<Wide<T>>(pieces * width);
@@ -107,10 +105,8 @@ bool reduce_as(Context& context, const ReducePlan& plan, const Selection& select
 
   for (const Schedule::LongSegment& whole : schedule.long_segments) {
     Wide<T>* totals = partials + whole.first_piece * width;
-    for (int64_t piece = whole.first_piece + 1; piece < whole.end_piece; ++piece) {
-      for (int64_t c = 0; c < width; ++c)
-        totals[c] = Reducer::combine(totals[c], partials[piece * width + c]);
-    }
+    for (int64_t piece = whole.first_piece + 1; piece < whole.end_piece; ++piece)
+      fold<Wide<T>>(job.finisher.reducer, totals, partials + piece * width, width);
     finish_row(job.finisher, whole.segment * width, totals, width, runs.length(whole.segment));
   }
   return true;
@@ -123,7 +119,8 @@ bool reduce(Context& context, const ReducePlan& plan, const Selection& selection
     return selection.runs.begin() == selection.runs.end();
   bool is_done = false;
   with_reducer(plan.data.type, plan.reduction, [&](auto element, auto reducer) {
-    is_done = reduce_as<decltype(element), decltype(reducer)>(context, plan, selection, output);
+    using T = decltype(element);
+    is_done = reduce_as<T>(context, plan, selection, output, choose_tile<T, decltype(reducer)>);
   });
   return is_done;
 }

@@ -22,3 +22,9 @@ bool reduce(Context& context, const ReducePlan& plan, const Selection& selection
 void scatter(Context& context, const ScatterPlan& plan, const Ids* source = nullptr);
 
 }  // namespace segops::cpu::SEGOPS_ISA
+
+// Reduces rows of one element. Returns false, with the output unwritten, if an id is not in [0, count).
+namespace segops::cpu::SEGOPS_UP_TO_AVX2 {
+bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
+                      int64_t count, void* output);
+}

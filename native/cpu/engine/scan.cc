@@ -5,16 +5,16 @@
 namespace segops::cpu::SEGOPS_ISA {
 namespace {
 
-struct Summary {
+struct IndexStatistics {
   int64_t least, most;
   bool is_sorted;
 };
 
 // Of [begin, end), which is not empty, and of its order after the value before it.
 template <class I>
-Summary summarise(const I* values, int64_t begin, int64_t end) {
+IndexStatistics statistics_of(const I* values, int64_t begin, int64_t end) {
   constexpr int kStep = 2 * kLanes<I>;
-  Summary summary{values[begin], values[begin], begin == 0 || values[begin - 1] <= values[begin]};
+  IndexStatistics found{values[begin], values[begin], begin == 0 || values[begin - 1] <= values[begin]};
   Vec<I> least = splat<Vec<I>>(values[begin]), most = least, descents{};
   int64_t i = begin + 1;
   for (; i + kStep <= end; i += kStep) {
@@ -26,26 +26,26 @@ Summary summarise(const I* values, int64_t begin, int64_t end) {
     most = high > most ? high : most;
   }
   const auto note = [&](int64_t low, int64_t high, bool descends) {
-    summary = {lesser(summary.least, low), greater(summary.most, high), summary.is_sorted && !descends};
+    found = {lesser(found.least, low), greater(found.most, high), found.is_sorted && !descends};
   };
   for (int lane = 0; lane < kLanes<I>; ++lane) note(least[lane], most[lane], descents[lane]);
   for (; i < end; ++i) note(values[i], values[i], values[i - 1] > values[i]);
-  return summary;
+  return found;
 }
 
 Ids scan(Context& context, Indices values, int64_t size) {
   Ids ids{values, size};
   const int64_t parts = lesser(size, task_count(size * 4));
-  Summary* summaries = context.scratch<Summary>(parts);
+  IndexStatistics* of_part = context.scratch<IndexStatistics>(parts);
   context.parallel(parts, [&](int64_t part) {
     with_pointer(values, [&](const auto* typed) {
-      summaries[part] = summarise(typed, part_start(size, parts, part), part_start(size, parts, part + 1));
+      of_part[part] = statistics_of(typed, part_start(size, parts, part), part_start(size, parts, part + 1));
     });
   });
   for (int64_t part = 0; part < parts; ++part) {
-    ids.least = lesser(ids.least, summaries[part].least);
-    ids.most = greater(ids.most, summaries[part].most);
-    ids.is_sorted &= summaries[part].is_sorted;
+    ids.least = lesser(ids.least, of_part[part].least);
+    ids.most = greater(ids.most, of_part[part].most);
+    ids.is_sorted &= of_part[part].is_sorted;
   }
   return ids;
 }

@@ -4,7 +4,7 @@
 #include "core/indices.h"
 #include "cpu/common/context.h"
 
-namespace segops::cpu::SEGOPS_ISA {
+namespace segops::cpu {
 
 // Valid indices, with negative ones already counted from the end.
 struct Ids {
@@ -15,6 +15,8 @@ struct Ids {
   bool is_sorted = true;
 };
 
+namespace SEGOPS_ISA {
 Ids read_ids(Context& context, const IndexRule& rule);
+}
 
-}  // namespace segops::cpu::SEGOPS_ISA
+}  // namespace segops::cpu

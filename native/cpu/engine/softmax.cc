@@ -105,7 +105,7 @@ class Softmax {
     }
   }
 
-  Statistics measure(int64_t begin, int64_t end) const {
+  SEGOPS_NOINLINE Statistics measure(int64_t begin, int64_t end) const {
     Statistics total{};
     V peaks[Walk::kCapacity], sums[Walk::kCapacity];
     find_peaks(peaks, begin, end, [](V) {});
@@ -138,7 +138,7 @@ class Softmax {
     return total;
   }
 
-  void write_long(int64_t begin, int64_t end, const Statistics& total) const {
+  SEGOPS_NOINLINE void write_long(int64_t begin, int64_t end, const Statistics& total) const {
     V peaks[Walk::kCapacity], scales[Walk::kCapacity];
     for (int k = 0; k < walk_.vectors(); ++k) {
       peaks[k] = read<V>(total.peak + k * kLanes<T>);

@@ -17,7 +17,9 @@ struct Peak : Max {
 // Writes the softmax over each group's rows of `data` to the same rows of `output`, and no others.
 void softmax(Context& context, const Tensor& data, const Groups& groups, void* output);
 
-// The same for rows of one element, by their ids, which are not negative. Takes memory by the greatest id.
-void softmax_elements(Context& context, const Tensor& data, const Ids& ids, void* output);
-
 }  // namespace segops::cpu::SEGOPS_ISA
+
+// The same for rows of one element, by their ids, which are not negative. Takes memory by the greatest id.
+namespace segops::cpu::SEGOPS_UP_TO_AVX2 {
+void softmax_elements(Context& context, const Tensor& data, const Ids& ids, void* output);
+}

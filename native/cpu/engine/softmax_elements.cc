@@ -53,7 +53,7 @@ void map_by_id(Context& context, const A* table, int64_t count, const I* ids, co
 }
 
 template <class T, class I>
-void run_as(Context& context, const T* data, const I* ids, int64_t size, int64_t count, T* output) {
+void softmax_by_id(Context& context, const T* data, const I* ids, int64_t size, int64_t count, T* output) {
   using A = Acc<T>;
   A* const table = context.scratch<A>(count);
   A* powers;
@@ -77,7 +77,7 @@ void softmax_elements(Context& context, const Tensor& data, const Ids& ids, void
   with_float_type(data.type, [&](auto element) {
     using T = decltype(element);
     with_pointer(ids.values, [&](const auto* typed) {
-      run_as(context, data.as<T>(), typed, ids.size, ids.most + 1, static_cast<T*>(output));
+      softmax_by_id(context, data.as<T>(), typed, ids.size, ids.most + 1, static_cast<T*>(output));
     });
   });
 }

@@ -15,10 +15,10 @@ inline int64_t table_count(int64_t entries, int64_t count) {
 
 // Calls `f(i, ids[i])` for each i in [begin, end), with that place of `table` prefetched. `values` are what
 // `f` reads by i, or null. Stops, and returns false, at an id that is not in [0, count).
-template <class I, class Place, class Value, class F>
+template <int kStep = 8, class I, class Place, class Value, class F>
 SEGOPS_INLINE bool each_place(const Place* table, int64_t count, const I* ids, const Value* values,
                               int64_t begin, int64_t end, F f) {
-  constexpr int64_t kStep = 8, kTableAhead = 32, kStreamAhead = 128, kLargeTableBytes = 512 << 10;
+  constexpr int64_t kTableAhead = 32, kStreamAhead = 128, kLargeTableBytes = 512 << 10;
   // The entries would push a large table out of the second-level cache, so they are asked to pass it by.
   const bool spares_cache = count * sizeof(Place) > kLargeTableBytes && gains_from_prefetching_streams();
   const auto visit = [=](int64_t i) SEGOPS_INLINE_LAMBDA {

@@ -12,9 +12,10 @@
 namespace segops::cpu::SEGOPS_ISA {
 
 // Wide rows are read this many side by side, so that the processor's own prefetcher follows them all at once.
-inline constexpr int kRowsAbreast = 4;
+inline constexpr int kInterleavedRows = 4;
 
 // With one weight per row, they lie in the order of the positions. Otherwise an entry has a row of them.
+// A tile for kPerLane serves the other weights too.
 enum class Weighting { kNone, kPerRow, kPerVector, kPerLane };
 
 // Columns [column, end_column) of segments [first, last) of `offsets`.
@@ -29,24 +30,25 @@ struct Span {
   int64_t block_columns = 0;
 };
 
-template <class T, class Reducer>
+template <class T>
 struct Job;
 
-template <class T, class Reducer>
-using TileFunction = int64_t (*)(const Job<T, Reducer>&, const Span<T>&);
+template <class T>
+using TileFunction = int64_t (*)(const Job<T>&, const Span<T>&);
 
-template <class T, class Reducer>
+template <class T>
 struct Job {
-  Finisher<T, Reducer> finisher;
+  Finisher<T> finisher;
   Selection selection;
   const T *data, *data_end;
   int64_t rows, width;
   const Tail<T>* tail;
   bool streaming = false;  // Only if rows are whole cache lines.
   const T *weights = nullptr, *weights_end = nullptr;
+  Weighting weighting = Weighting::kNone;
   int64_t weight_stride = 0;
   const int64_t* weight_of_column = nullptr;
-  TileFunction<T, Reducer> run_pass = nullptr;  // If rows are taken in passes of `pass_columns`.
+  TileFunction<T> run_pass = nullptr;  // If rows are taken in passes of `pass_columns`.
   int64_t pass_columns = 0;
 };
 
@@ -57,25 +59,43 @@ class Tile {
  public:
   // Returns the first segment that is longer than a block, having done those before it, or `span.last`.
   // Returns kBadRow at a row that is out of range.
-  static int64_t run(const Job<T, Reducer>& job, const Span<T>& span) {
+  static int64_t run(const Job<T>& job, const Span<T>& span) {
     const Tile tile(job, span);
-    if constexpr (kWeighting == Weighting::kNone) {
-      if (!job.selection.rows.data) return tile.each_segment(nullptr);
+    const Span<T>& own = tile.span_;
+    // No prefetch goes out between one segment's last row and the next one's first, so this is kept short.
+    for (int64_t segment = own.first; segment < own.last; ++segment) {
+      const int64_t begin = own.offsets[segment], end = own.offsets[segment + 1];
+      if (__builtin_expect(end - begin > kBlockRows, 0)) return segment;
+      const V start =
+          splat<V>(begin == end ? tile.job_.finisher.empty_value : tile.reducer().template start<Acc<T>>());
+      V sums[kCount];
+      tile.each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = start; });
+      const Indices rows = tile.job_.selection.rows;
+      if (kWeighting == Weighting::kNone && !rows.data) {
+        if constexpr (kWeighting == Weighting::kNone) tile.accumulate_adjacent(sums, begin, end);
+      } else if constexpr (kIsGeneric || !kInRegisters || kWeighting == Weighting::kPerLane) {
+        // Their rows take so long that a loop per type of index would gain nothing.
+        if (!tile.accumulate(sums, rows, begin, end)) return kBadRow;
+      } else if (!(rows.wide ? tile.accumulate(sums, static_cast<const int64_t*>(rows.data), begin, end)
+                             : tile.accumulate(sums, static_cast<const int32_t*>(rows.data), begin, end))) {
+        return kBadRow;
+      }
+      tile.finish(sums, segment, end - begin);
     }
-    return with_pointer(job.selection.rows,
-                        [&](const auto* numbers) SEGOPS_INLINE_LAMBDA { return tile.each_segment(numbers); });
+    return own.last;
   }
 
  private:
   using V = typename Layout::V;
   static constexpr int kCount = Layout::kCount, kStride = Layout::kStride;
+  static constexpr bool kIsGeneric = std::is_same_v<Reducer, AnyReducer>;
   static constexpr bool kInRegisters = kCount * kStride < kTileColumns;
   static constexpr bool kIsPartial = std::is_same_v<Layout, Partial<T>>;
-  static constexpr int kFront = Layout::kIsSkewed ? 1 : (kCount + 1) / 2;
+  static constexpr int kFront = Layout::kIsUnaligned ? 1 : (kCount + 1) / 2;
   // Only where memory sets the pace. With narrow vectors, converting half types does.
-  static constexpr bool kReadsAbreast = !kInRegisters && kWeighting != Weighting::kPerLane &&
-                                        std::is_same_v<Acc<T>, float> &&
-                                        (sizeof(T) == 4 || kVectorBytes > 16);
+  static constexpr bool kInterleavesRows = !kInRegisters && kWeighting != Weighting::kPerLane &&
+                                           std::is_same_v<Acc<T>, float> &&
+                                           (sizeof(T) == 4 || kVectorBytes > 16);
 
   struct Row {
     const T* values;
@@ -85,15 +105,15 @@ class Tile {
     const T* weights = nullptr;
   };
 
-  SEGOPS_INLINE Tile(const Job<T, Reducer>& job, const Span<T>& span)
+  SEGOPS_INLINE Tile(const Job<T>& job, const Span<T>& span)
       : job_(job),
         span_(span),
         base_(address(job.data) + span.column * sizeof(T)),  // Empty data may be null.
         last_position_(job.selection.runs.end()),
         last_at_(greater<int64_t>(span.end_column - span.column - kStride, 0)),
         vectors_(ceil_div<int64_t>(last_at_, kStride) + 1),
-        back_at_(Layout::kIsSkewed ? -address(job.data) / sizeof(T) % kStride
-                                   : last_at_ - greater(kCount - 1 - kFront, 0) * kStride),
+        back_at_(Layout::kIsUnaligned ? -address(job.data) / sizeof(T) % kStride
+                                      : last_at_ - greater(kCount - 1 - kFront, 0) * kStride),
         row_bytes_((span.end_column - span.column) * sizeof(T)) {
     if constexpr (kWeighting == Weighting::kPerVector) {
       each([&](int64_t k, int64_t at)
@@ -104,7 +124,7 @@ class Tile {
   // Where value k lies in a row, given where the row's first and its kFront-th value do.
   template <class At>
   static SEGOPS_INLINE At place(int k, At front, At back) {
-    if (Layout::kIsSkewed && k == kCount - 1) return front + (kCount - 2) * kStride;
+    if (Layout::kIsUnaligned && k == kCount - 1) return front + (kCount - 2) * kStride;
     return k < kFront ? front + k * kStride : back + (k - kFront) * kStride;
   }
 
@@ -118,44 +138,35 @@ class Tile {
     }
   }
 
-  // No prefetch goes out between one segment's last row and the next one's first, so this is kept short.
-  template <class Numbers>
-  SEGOPS_INLINE int64_t each_segment(Numbers numbers) const {
-    for (int64_t segment = span_.first; segment < span_.last; ++segment) {
-      const int64_t begin = span_.offsets[segment], end = span_.offsets[segment + 1];
-      if (__builtin_expect(end - begin > kBlockRows, 0)) return segment;
-      V sums[kCount];
-      each([&](int64_t k, int64_t)
-               SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(Reducer::template start<Acc<T>>()); });
-      if (!accumulate(sums, numbers, begin, end)) return kBadRow;
-      if (__builtin_expect(span_.blocks != nullptr, 0)) {
-        Acc<T>* const block = span_.blocks + segment * span_.block_columns;
-        each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { write(block + at, sums[k]); });
-      } else {
-        finish(sums, segment * job_.width + span_.column, end - begin);
-      }
+  SEGOPS_INLINE Reducer reducer() const {
+    if constexpr (kIsGeneric) {
+      return job_.finisher.reducer;
+    } else {
+      return {};
     }
-    return span_.last;
   }
 
-  SEGOPS_INLINE void finish(V (&sums)[kCount], int64_t first, int64_t count) const {
-    const Finisher<T, Reducer>& finisher = job_.finisher;
+  SEGOPS_INLINE void finish(V (&sums)[kCount], int64_t segment, int64_t count) const {
+    if (__builtin_expect(span_.blocks != nullptr, 0)) {
+      Acc<T>* const block = span_.blocks + segment * span_.block_columns;
+      return each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { write(block + at, sums[k]); });
+    }
+    const Finisher<T>& finisher = job_.finisher;
+    const int64_t first = segment * job_.width + span_.column;
     if (finisher.initial && (finisher.include_initial || count == 0)) {
       const T* initial_end = finisher.initial + job_.selection.runs.count * job_.width;
       each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
         const V start = Layout::get(finisher.initial + first + at, initial_end);
-        sums[k] = count ? Reducer::combine(start, sums[k]) : start;
+        sums[k] = count ? reducer().combine(start, sums[k]) : start;
       });
-    } else if (count == 0) {
-      each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] = splat<V>(finisher.empty_value); });
     }
-    if constexpr (std::is_same_v<Reducer, Sum> && std::is_floating_point_v<Acc<T>>) {
+    if constexpr ((kIsGeneric || std::is_same_v<Reducer, Sum>) && std::is_floating_point_v<Acc<T>>) {
       const auto divisor = static_cast<Acc<T>>(count + finisher.include_initial);
       if (finisher.is_mean && count)
         each([&](int64_t k, int64_t) SEGOPS_INLINE_LAMBDA { sums[k] /= divisor; });
     }
     T* const output = finisher.output + first;
-    if constexpr (std::is_same_v<T, Acc<T>> && kCount * sizeof(V) >= kLineBytes && !Layout::kIsSkewed) {
+    if constexpr (std::is_same_v<T, Acc<T>> && kCount * sizeof(V) >= kLineBytes && !Layout::kIsUnaligned) {
       if (job_.streaming)
         return each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA {
           if (!kInRegisters || k < kFront || at >= kFront * kStride)
@@ -165,15 +176,23 @@ class Tile {
     each([&](int64_t k, int64_t at) SEGOPS_INLINE_LAMBDA { Layout::put(output + at, sums[k], job_.width); });
   }
 
+  template <class I>
+  static SEGOPS_INLINE const I* advanced(const I* numbers, int64_t by) {
+    return opaque(numbers + by);
+  }
+  static SEGOPS_INLINE Indices advanced(Indices numbers, int64_t by) {
+    return with_pointer(numbers, [=](const auto* typed) { return Indices(typed + by); });
+  }
+
   // Memory drops prefetches when it is busy, and then the loads that the processor can see ahead must
   // overlap by themselves. So every instruction saved in this loop counts.
-  template <class I>
-  SEGOPS_INLINE bool accumulate(V (&sums)[kCount], const I* numbers, int64_t begin, int64_t end) const {
+  template <class Numbers>
+  SEGOPS_INLINE bool accumulate(V (&sums)[kCount], Numbers numbers, int64_t begin, int64_t end) const {
     const Indices entries = job_.selection.entries;
     const uint64_t pitch = kStride == 1 ? sizeof(T) : opaque(job_.width * sizeof(T));
     const uint64_t base = opaque(base_), limit = opaque(kIsPartial ? job_.tail->first_row : job_.rows);
     const int64_t ahead = lesser(span_.ahead, (last_position_ - end) >> 1);
-    const I *const near = opaque(numbers + ahead), *const far = opaque(numbers + 2 * ahead);
+    const Numbers near = advanced(numbers, ahead), far = advanced(numbers, 2 * ahead);
     const auto locate = [&](int64_t p, Row& row) SEGOPS_INLINE_LAMBDA {
       const uint64_t number = numbers[p];
       row = {reinterpret_cast<const T*>(base + number * pitch), base + near[p] * pitch,
@@ -190,9 +209,9 @@ class Tile {
       return true;
     };
     int64_t p = begin;
-    if constexpr (kReadsAbreast) {
-      for (Row rows[kRowsAbreast]; p + kRowsAbreast <= end; p += kRowsAbreast) {
-        SEGOPS_UNROLL for (int i = 0; i < kRowsAbreast; ++i) {
+    if constexpr (kInterleavesRows) {
+      for (Row rows[kInterleavedRows]; p + kInterleavedRows <= end; p += kInterleavedRows) {
+        SEGOPS_UNROLL for (int i = 0; i < kInterleavedRows; ++i) {
           if (!locate(p + i, rows[i])) return false;
         }
         add_rows(sums, rows, ahead);
@@ -215,21 +234,20 @@ class Tile {
     return true;
   }
 
-  // Without numbers, the rows are adjacent.
-  SEGOPS_INLINE bool accumulate(V (&sums)[kCount], std::nullptr_t, int64_t begin, int64_t end) const {
+  SEGOPS_INLINE void accumulate_adjacent(V (&sums)[kCount], int64_t begin, int64_t end) const {
     const int64_t width = job_.width;
     const T* row = reinterpret_cast<const T*>(base_) + begin * width;
     if constexpr (kStride == 1) {
       // One column: the vector runs along the rows.
-      const Vec<T> start = splat<Vec<T>>(Reducer::template start<Acc<T>>());
+      const Vec<T> start = splat<Vec<T>>(reducer().template start<Acc<T>>());
       Vec<T> lanes = start;
       int64_t count = end - begin;
       for (; count > kLanes<T>; count -= kLanes<T>, row += kLanes<T>)
-        lanes = Reducer::combine(lanes, load(row));
-      if (count == 0) return true;
+        lanes = reducer().combine(lanes, load(row));
+      if (count == 0) return;
       const auto is_inside = lane_numbers<T>() < static_cast<LaneInt<T>>(count);
-      lanes = Reducer::combine(lanes, is_inside ? load_within(row, job_.data_end) : start);
-      sums[0] = across_lanes<Reducer, T>(lanes)[0];
+      lanes = reducer().combine(lanes, is_inside ? load_within(row, job_.data_end) : start);
+      sums[0] = across_lanes<Reducer, T>(lanes, reducer())[0];
     } else {
       const int64_t ahead = span_.ahead * width * sizeof(T);
       const int64_t in_place = kIsPartial ? lesser(end, job_.tail->first_row) : end;
@@ -239,7 +257,6 @@ class Tile {
       for (; kIsPartial && p < end; ++p)
         add_rows(sums, {Row{job_.tail->values + (p - job_.tail->first_row) * width}}, false);
     }
-    return true;
   }
 
   template <int kRows>
@@ -251,10 +268,10 @@ class Tile {
     if constexpr (kInRegisters) {
       static_assert(kRows == 1);
       if (prefetches) {
-        constexpr int kMostBytes = (kCount - Layout::kIsSkewed) * kBytes;
+        constexpr int kMostBytes = (kCount - Layout::kIsUnaligned) * kBytes;
         const uintptr_t near = kMostBytes > kLineBytes ? opaque(rows[0].near) : rows[0].near;
         prefetch_front<kMostBytes - kLineBytes>(near + kLineBytes);
-        prefetch<1>(near + (Layout::kIsSkewed || kCount == 1 ? kMostBytes : row_bytes_) - 1);
+        prefetch<1>(near + (Layout::kIsUnaligned || kCount == 1 ? kMostBytes : row_bytes_) - 1);
       }
       const T *front = opaque(rows[0].values),
               *back = kCount > 2 ? opaque(front + back_at_) : front + back_at_;
@@ -296,11 +313,11 @@ class Tile {
   SEGOPS_INLINE V add(V sum, V values, [[maybe_unused]] const T* weights, [[maybe_unused]] int64_t k,
                       [[maybe_unused]] int64_t at) const {
     if constexpr (kWeighting == Weighting::kNone) {
-      return Reducer::combine(sum, values);
+      return reducer().combine(sum, values);
     } else {
       const V factors = factors_of(weights, k, span_.column + at);
       return std::is_same_v<Reducer, Sum> ? multiply_add(values, factors, sum)
-                                          : Reducer::combine(sum, values * factors);
+                                          : reducer().combine(sum, values * factors);
     }
   }
 
@@ -311,6 +328,9 @@ class Tile {
     } else if constexpr (kWeighting == Weighting::kPerVector) {
       return splat<V>(load_one(weights + weight_at_[k]));
     } else {
+      if (job_.weighting == Weighting::kPerRow) return splat<V>(load_one(weights));
+      if (job_.weighting == Weighting::kPerVector)
+        return splat<V>(load_one(weights + job_.weight_of_column[column]));
       if (job_.weight_stride == job_.width) return Layout::get(weights + column, job_.weights_end);
       V factors{};
       SEGOPS_UNROLL for (int lane = 0; lane < kStride; ++lane) {
@@ -321,7 +341,7 @@ class Tile {
   }
 
   // Copies, which stores to the output cannot be taken to change.
-  const Job<T, Reducer> job_;
+  const Job<T> job_;
   const Span<T> span_;
   uintptr_t base_;
   int64_t last_position_;

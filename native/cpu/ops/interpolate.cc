@@ -10,7 +10,7 @@ void run(const Interpolate& op, Context& context) {
   if (plan.x.elements() == 0) return;
   if (plan.shape == plan.x.shape) return copy_bytes(context, y, plan.x.data, plan.x.bytes());
   if (op.mode == Mode::kNearest) return resize_nearest(context, plan, y);
-  if (op.mode == Mode::kArea) return resize_area(context, plan, y);
+  if (op.mode == Mode::kArea) return SEGOPS_UP_TO_AVX2::resize_area(context, plan, y);
   resize_blend(context, plan, op.mode, y);
 }
 

@@ -7,7 +7,7 @@ namespace segops::cpu::SEGOPS_ISA {
 void run(const MergeSelectedRows& op, Context& context) {
   const MergePlan plan(op, context.call);
   const Ids ids = read_ids(context, plan.rows);
-  const Groups groups = group_sparse(context, ids);
+  const Groups groups = SEGOPS_UP_TO_AVX2::group_sparse(context, ids);
   const Runs& runs = groups.runs;
   void* rows = context.call.output(0, {runs.count});
   void* values = context.call.output(1, plan.reduce.data.with_leading({runs.count}));

@@ -13,7 +13,8 @@ class RowResizer {
  public:
   using A = Acc<T>;
 
-  RowResizer(const Geometry& g, const Patch& patch) : inner_(g.inner), count_(patch.columns() * g.inner) {
+  SEGOPS_NOINLINE RowResizer(const Geometry& g, const Patch& patch)
+      : inner_(g.inner), count_(patch.columns() * g.inner) {
     taps_.reserve(patch.columns());
     for (int64_t j = patch.first_column; j < patch.end_column; ++j)
       taps_.push_back(g.width.taps<A, kTaps>(j));
@@ -31,7 +32,7 @@ class RowResizer {
 
   int64_t padded_count() const { return ceil_div<int64_t>(count_, kLanes<T>) * kLanes<T>; }
 
-  void resize(const T* row, A* result) const {
+  SEGOPS_NOINLINE void resize(const T* row, A* result) const {
     if (inner_ >= kLanes<T>) return across_channels(row, result);
     is_close_ ? across_columns<true>(row, result) : across_columns<false>(row, result);
   }

@@ -4,11 +4,15 @@
 #include "core/plans/interpolate.h"
 #include "cpu/common/context.h"
 
+// It converts elements to float64, which is slower in wider vectors.
+namespace segops::cpu::SEGOPS_UP_TO_AVX2 {
+void resize_area(Context& context, const InterpolatePlan& plan, void* y);
+}
+
 namespace segops::cpu::SEGOPS_ISA {
 
 void resize_nearest(Context& context, const InterpolatePlan& plan, void* y);
 void resize_blend(Context& context, const InterpolatePlan& plan, Mode mode, void* y);
-void resize_area(Context& context, const InterpolatePlan& plan, void* y);
 
 // Some columns of some output rows.
 struct Patch {
@@ -33,8 +37,8 @@ struct Patch {
 };
 
 // Runs `f(patch)` over the output. Patches are narrow enough that their tables and rows stay in the cache.
-template <class F>
-void for_each_patch(Context& context, const Geometry& g, int64_t element_bytes, F&& f) {
+inline void for_each_patch(Context& context, const Geometry& g, int64_t element_bytes,
+                           Callback<const Patch&> f) {
   constexpr int64_t kPatchElements = 4096;
   const int64_t rows = g.output_rows(), pixel = g.inner * element_bytes;
   const int64_t strips = ceil_div(g.width.out, greater<int64_t>(1, kPatchElements / g.inner));

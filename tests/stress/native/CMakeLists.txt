@@ -8,7 +8,8 @@ list(FILTER sources EXCLUDE REGEX "dispatch.cc$")
 add_executable(fuzz fuzz.cc ${sources})
 target_include_directories(fuzz PRIVATE ${native})
 target_compile_features(fuzz PRIVATE cxx_std_17)
-target_compile_definitions(fuzz PRIVATE SEGOPS_ISA=avx2 SEGOPS_LEAST_STREAMED_BYTES=4096 __SANITIZE_ADDRESS__)
+target_compile_definitions(fuzz PRIVATE SEGOPS_ISA=avx2 SEGOPS_UP_TO_AVX2=avx2
+  SEGOPS_LEAST_STREAMED_BYTES=4096 __SANITIZE_ADDRESS__)
 set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(fuzz PRIVATE -O1 -gline-tables-only -mavx2 -mfma -mf16c -mbmi2 -ffp-contract=off
   -Wno-psabi ${sanitize})
