@@ -6,9 +6,9 @@ package also defines ``torch.ops.segops.*``.
 
 import importlib.util
 
-if importlib.util.find_spec("torch") is None:
+if _missing := [name for name in ("torch", "onnxscript") if importlib.util.find_spec(name) is None]:
     raise ModuleNotFoundError(
-        "onnx_segops.torch needs torch: install the extra, onnx-segops[torch]", name="torch"
+        f"onnx_segops.torch needs {_missing[0]}: install the extra, onnx-segops[torch]", name=_missing[0]
     )
 
 from onnx_segops import kernels as _kernels
