@@ -9,10 +9,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def generated_files() -> dict[Path, str]:
-    return {
-        ROOT / "native/core/op_table.h": op_table.header(),
-        ROOT / "docs/operators.md": operator_reference.page(),
-    }
+    headers = {ROOT / "native" / path: text for path, text in op_table.headers().items()}
+    return headers | {ROOT / "docs/operators.md": operator_reference.page()}
 
 
 if __name__ == "__main__":

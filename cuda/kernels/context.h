@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/call.h"
-#include "core/op_table.h"
 #include "kernels/checks.h"
 #include "kernels/device.h"
 
@@ -71,9 +70,5 @@ class Context {
   PendingChecks own_checks_;
   std::vector<void*> blocks_;
 };
-
-#define SEGOPS_DECLARE_OP(Op) void run(const Op& op, Context& context);
-SEGOPS_FOR_EACH_OP(SEGOPS_DECLARE_OP)
-#undef SEGOPS_DECLARE_OP
 
 }  // namespace segops::cuda

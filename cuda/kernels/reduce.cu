@@ -93,7 +93,7 @@ struct Job {
     if (initial && (count == 0 || include_initial)) {
       pack = load_pack<kPack>(initial + at);
     } else {
-      const T empty = count == 0 && empty_value ? *empty_value : narrow<T>(reduction == Reduction::kProd);
+      const T empty = count == 0 && empty_value ? *empty_value : narrow<T>(default_empty_value(reduction));
       SEGOPS_UNROLLED for (int lane = 0; lane < kPack; ++lane) pack.lanes[lane] = empty;
     }
     if (count > 0) {

@@ -2,8 +2,8 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "kernels/context.h"
 #include "kernels/driver.h"
+#include "kernels/registry.h"
 #include "ort/custom_ops.h"
 #include "ort/domain.h"
 #include "provider/gpu_call.h"
@@ -19,11 +19,11 @@ constexpr char kUncheckedEntry[] = "segops.cuda_unchecked";
 void refuse_strings(const Signature& signature, const KernelInfo* info) {
   size_t count = 0;
   check(api.KernelInfo_GetInputCount(info, &count));
-  for (size_t i = 0; i < lesser(count, signature.input_count); ++i) {
+  for (size_t i = 0; i < count; ++i) {
     TypeInfo* type = nullptr;
     if (!succeeded(provider_api().KernelInfo_GetInputTypeInfo(info, i, &type))) continue;  // It is omitted.
     const Owned<TypeInfo> owner(type, provider_api().ReleaseTypeInfo);
-    if (is_string_tensor(type)) fail({signature.inputs[i].name, " has type string, expected numbers"});
+    if (is_string_tensor(type)) fail({signature.input_name(i), " has type string, expected numbers"});
   }
 }
 

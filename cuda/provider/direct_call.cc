@@ -1,7 +1,7 @@
 // Runs one operator on a caller's tensors and stream, with no session. backends/cuda/direct_call.py calls it.
 #include <cstring>
 
-#include "kernels/context.h"
+#include "kernels/registry.h"
 #include "ort/domain.h"
 #include "provider/outcome.h"
 
@@ -15,11 +15,12 @@ struct GivenTensor {
   const void* data;
 };
 
-// Text, or integers. The caller has checked them against the signature.
+// Text, or numbers: int64 or float32, as the signature says. The caller has checked them against the
+// signature.
 struct GivenAttribute {
   const char *name, *text;
   int64_t count;
-  const int64_t* values;
+  const void* values;
 };
 
 // Returns whether it could allocate the output.
@@ -27,9 +28,9 @@ using AllocateOutput = bool (*)(size_t position, int type, const int64_t* dims, 
 
 struct Request {
   const char *op, *label;
-  const GivenTensor* inputs;  // One for each of the signature's.
+  const GivenTensor* inputs;
   const GivenAttribute* attributes;
-  size_t attribute_count, output_count;
+  size_t input_count, attribute_count, output_count;
   AllocateOutput allocate;
   cudaStream_t stream;
   int device;
@@ -45,15 +46,25 @@ struct GivenAttributeReader {
     return nullptr;
   }
 
-  void flag(const char* name, bool& target) const { integer(name, target, 0, 1); }
+  void require(const char*) const {}
+  void flag(const char* name, bool& target) const { number<int64_t>(name, target, 0, 1); }
 
-  template <class Target>
-  void integer(const char* name, Target& target, int64_t, int64_t) const {
-    if (const GivenAttribute* given = find(name)) target = given->values[0];
+  template <class N, class Target>
+  void number(const char* name, Target& target, N, N) const {
+    if (const GivenAttribute* given = find(name)) target = *static_cast<const N*>(given->values);
   }
 
-  void integers(const char* name, std::optional<std::vector<int64_t>>& target, int64_t, int64_t) const {
-    if (const GivenAttribute* given = find(name)) target.emplace(given->values, given->values + given->count);
+  template <class N, class Target>
+  void numbers(const char* name, Target& target, N, N) const {
+    if (const GivenAttribute* given = find(name)) {
+      const N* values = static_cast<const N*>(given->values);
+      target = std::vector<N>(values, values + given->count);
+    }
+  }
+
+  template <class Target>
+  void string(const char* name, Target& target) const {
+    if (const GivenAttribute* given = find(name)) target = std::string(given->text, given->count);
   }
 
   template <class Enum, class Target>
@@ -69,12 +80,12 @@ struct GivenAttributeReader {
 class DirectCall final : public Call {
  public:
   DirectCall(const Signature& signature, const Request& request, const cuda::Device& device)
-      : Call(signature, tensors_, {device.memory, "this GPU's memory"}), request_(request) {
-    for (size_t i = 0; i < signature.input_count; ++i) {
+      : Call(signature, request.input_count, {device.memory, "this GPU's memory"}), request_(request) {
+    for (size_t i = 0; i < request.input_count; ++i) {
       const GivenTensor& given = request.inputs[i];
-      tensors_[i] = {static_cast<DType>(given.type), Shape(given.dims, given.dims + given.rank), given.data};
+      inputs_[i] = {static_cast<DType>(given.type), Shape(given.dims, given.dims + given.rank), given.data};
     }
-    signature.check(tensors_);
+    signature.check(inputs_);
   }
 
   size_t output_count() const override { return request_.output_count; }
@@ -89,7 +100,6 @@ class DirectCall final : public Call {
   }
 
   const Request& request_;
-  Tensor tensors_[kMostInputs];
 };
 
 template <class Op>

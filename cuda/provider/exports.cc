@@ -1,6 +1,6 @@
 // What the library exports about GPUs, beside onnxruntime's entry points. backends/cuda/library.py calls
 // these.
-#include "core/op_table.h"
+#include "core/signature.h"
 #include "kernels/device.h"
 #include "kernels/driver.h"
 #include "ort/domain.h"

@@ -16,28 +16,26 @@ bool is_aligned(const void* data, DType type) {
 GpuCall::GpuCall(const Node& node, KernelContext* kernel_context, const cuda::Device& device,
                  cudaStream_t stream, cuda::Reporting reporting)
     : NodeCall(node, kernel_context, {device.memory, "this GPU's memory"}),
-      context(*this, device, stream, reporting),
-      signature_(node.signature()) {
-  for (size_t i = 0; i < signature_.input_count; ++i) {
-    if (!tensors_[i] || tensors_[i].bytes() == 0) continue;
+      context(*this, device, stream, reporting) {
+  for (size_t i = 0; i < input_count(); ++i) {
+    if (!inputs_[i] || inputs_[i].bytes() == 0) continue;
     const Value* value = nullptr;
     check(api.KernelContext_GetInput(kernel_context, i, &value));
-    place_input(i, signature_.inputs[i], gpu_of(value));
+    place_input(i, signature_.input(i), gpu_of(value));
   }
 }
 
 // onnxruntime gives a value one place per node, even if it is both a host input and a device input of it.
 void GpuCall::place_input(size_t position, const InputSpec& spec, int gpu) {
-  Tensor& tensor = tensors_[position];
+  Tensor& tensor = inputs_[position];
   if (gpu >= 0 && gpu != context.device.number) {
-    fail({spec.name, " is on GPU ", gpu, ", expected GPU ", context.device.number});
+    fail({signature_.input_name(position), " is on GPU ", gpu, ", expected GPU ", context.device.number});
   }
   if (spec.on_host ? gpu < 0 : gpu >= 0 && is_aligned(tensor.data, tensor.type)) return;
   if (spec.on_host || gpu < 0) context.prepare_to_wait("reads one value both on the host and on the GPU");
   void* placed = nullptr;
   if (spec.on_host) {
-    downloaded_[position].resize(tensor.elements());
-    placed = downloaded_[position].data();
+    placed = downloaded_.emplace_back(tensor.elements()).data();
     context.copy_and_wait(placed, tensor.data, tensor.bytes(), cudaMemcpyDeviceToHost);
   } else {
     placed = context.scratch<char>(tensor.bytes());

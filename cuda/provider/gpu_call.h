@@ -20,8 +20,7 @@ class GpuCall final : public NodeCall {
   void place_input(size_t position, const InputSpec& spec, int gpu);
   void* allocate_output(size_t position, DType type, const Shape& shape) override;
 
-  const Signature& signature_;
-  std::vector<int64_t> downloaded_[kMostInputs];
+  std::vector<std::vector<int64_t>> downloaded_;
 };
 
 }  // namespace segops::ort

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "core/op_table.h"
+#include "core/signature.h"
 #include "kernels/device.h"
 #include "ort/domain.h"
 #include "ort/node.h"

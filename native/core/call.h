@@ -23,6 +23,8 @@ class Call {
  public:
   // Presence, ranks and types have been checked.
   const Tensor& input(size_t position) const { return inputs_[position]; }
+  // A variadic input's tensors run from its own position to this.
+  size_t input_count() const { return inputs_.size(); }
 
   virtual size_t output_count() const = 0;
   virtual bool has_output(size_t position) const = 0;
@@ -31,18 +33,20 @@ class Call {
   void* output(size_t position, const Shape& shape);
 
  protected:
-  Call(const Signature& signature, const Tensor* inputs, OutputLimit limit)
-      : signature_(signature), inputs_(inputs), limit_(limit) {}
+  // The subclass fills the first `given` of `inputs_`, and has the signature check them.
+  Call(const Signature& signature, size_t given, OutputLimit limit)
+      : signature_(signature), inputs_(greater(given, signature.input_count)), limit_(limit) {}
   ~Call() = default;
 
   virtual void* allocate_output(size_t position, DType type, const Shape& shape) = 0;
+
+  const Signature& signature_;
+  std::vector<Tensor> inputs_;
 
  private:
   DType output_type(size_t position) const;
   void check_output(size_t position, const Shape& shape) const;
 
-  const Signature& signature_;
-  const Tensor* inputs_;
   OutputLimit limit_;
 };
 

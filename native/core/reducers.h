@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/choices/reduction.h"
 #include "core/dtype.h"
-#include "core/op_table.h"
 #include "core/portable.h"
 
 namespace segops {
@@ -53,6 +53,9 @@ struct Extreme {
 };
 using Max = Extreme<true>;
 using Min = Extreme<false>;
+
+// The result for an empty segment, unless the input `empty_value` gives another.
+SEGOPS_SHARED constexpr int default_empty_value(Reduction reduction) { return reduction == Reduction::kProd; }
 
 // The type in which the results of a long segment's blocks combine.
 template <class T>

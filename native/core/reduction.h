@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "core/call.h"
+#include "core/choices/reduction.h"
 #include "core/error.h"
 #include "core/indices.h"
-#include "core/op_table.h"
 
 namespace segops {
 

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "core/choices/encoding.h"
 #include "core/error.h"
-#include "core/op_table.h"
 
 namespace segops {
 

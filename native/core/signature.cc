@@ -19,24 +19,29 @@ std::string list_ranks(const InputSpec& spec) {
 
 }  // namespace
 
-void Signature::check(const Tensor* given) const {
-  for (size_t i = 0; i < input_count; ++i) {
-    const InputSpec& spec = inputs[i];
+std::string Signature::input_name(size_t position) const {
+  const InputSpec& spec = input(position);
+  return spec.name + (spec.variadic ? "[" + std::to_string(position + 1 - input_count) + "]" : "");
+}
+
+void Signature::check(const std::vector<Tensor>& given) const {
+  for (size_t i = 0; i < given.size(); ++i) {
+    const InputSpec& spec = input(i);
     const Tensor& tensor = given[i];
     if (!tensor) {
-      if (!spec.optional) fail({"input ", spec.name, " is missing"});
+      if (!spec.optional) fail({"input ", input_name(i), " is missing"});
       continue;
     }
     if (tensor.rank() < spec.least_rank || tensor.rank() > spec.most_rank) {
-      fail({spec.name, " has shape ", tensor.shape, ", expected rank ", list_ranks(spec)});
+      fail({input_name(i), " has shape ", tensor.shape, ", expected rank ", list_ranks(spec)});
     }
-    const Tensor& leader = given[spec.like];
+    const Tensor& leader = spec.like < 0 ? tensor : given[spec.like];
     if (leader && tensor.type != leader.type) {
-      fail({spec.name, " has type ", tensor.type, ", expected ", leader.type, " (the type of ",
-            inputs[spec.like].name, ")"});
+      fail({input_name(i), " has type ", tensor.type, ", expected ", leader.type, " (the type of ",
+            input_name(spec.like), ")"});
     }
     if (!contains(spec.types, tensor.type)) {
-      fail({spec.name, " has type ", tensor.type, ", expected ", list_types(spec.types)});
+      fail({input_name(i), " has type ", tensor.type, ", expected ", list_types(spec.types)});
     }
   }
 }

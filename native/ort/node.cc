@@ -67,7 +67,7 @@ Node::Node(const Signature& signature, const KernelInfo* info)
       output_names_(output_names(info)),
       limit_(configured_limit(info)) {
   check(api.KernelInfo_GetInputCount(info, &input_count_));
-  if (input_count_ > signature.input_count) {
+  if (input_count_ > signature.input_count && !signature.input(input_count_).variadic) {
     fail({"has ", input_count_, " inputs, expected at most ", signature.input_count});
   }
   for (size_t i = 0; i < signature.output_count; ++i) {
@@ -78,7 +78,7 @@ Node::Node(const Signature& signature, const KernelInfo* info)
 }
 
 NodeCall::NodeCall(const Node& node, KernelContext* context, OutputLimit memory)
-    : Call(node.signature_, tensors_, memory.or_lower(node.limit_)), node_(node), context_(context) {
+    : Call(node.signature_, node.input_count_, memory.or_lower(node.limit_)), node_(node), context_(context) {
   for (size_t i = 0; i < node.input_count_; ++i) {
     const Value* value = nullptr;
     check(api.KernelContext_GetInput(context, i, &value));
@@ -87,11 +87,11 @@ NodeCall::NodeCall(const Node& node, KernelContext* context, OutputLimit memory)
     const int64_t* dims = nullptr;
     size_t rank = 0;
     check(api.GetTensorElementTypeAndShapeDataReference(value, &type, &dims, &rank));
-    check(api.GetTensorData(value, &tensors_[i].data));
-    tensors_[i].type = static_cast<DType>(type);
-    tensors_[i].shape.assign(dims, dims + rank);
+    check(api.GetTensorData(value, &inputs_[i].data));
+    inputs_[i].type = static_cast<DType>(type);
+    inputs_[i].shape.assign(dims, dims + rank);
   }
-  node.signature_.check(tensors_);
+  signature_.check(inputs_);
 }
 
 void* NodeCall::allocate_output(size_t position, DType type, const Shape& shape) {

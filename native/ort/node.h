@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/call.h"
-#include "core/op_table.h"
 #include "ort/api.h"
 
 namespace segops::ort {
@@ -30,7 +29,6 @@ class Node {
 
   virtual void compute(KernelContext* context) const = 0;
 
-  const Signature& signature() const { return signature_; }
   const std::string& label() const { return label_; }
 
  private:
@@ -55,8 +53,6 @@ class NodeCall : public Call {
 
  protected:
   void* allocate_output(size_t position, DType type, const Shape& shape) override;
-
-  Tensor tensors_[kMostInputs];
 
  private:
   const Node& node_;

@@ -12,9 +12,9 @@ from onnx import helper, numpy_helper
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.graph.graphs import model_nodes, node_label, subgraphs, walk_graphs
 from onnx_segops.graph.inference import LARGEST_CONSTANT, infer_shapes
-from onnx_segops.schemas import SIGNATURES
+from onnx_segops.schemas import DOMAIN_VERSION, SIGNATURES
 from onnx_segops.schemas.facts import Fact
-from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION, Signature, one_of
+from onnx_segops.schemas.signature import DOMAIN, Signature, one_of
 from onnx_segops.schemas.types import DTYPES, UNKNOWN, type_name
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION
+from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 # How a node is named in errors about ours, as in the compiled kernels; in other errors; and in findings.

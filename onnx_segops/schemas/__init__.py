@@ -5,7 +5,7 @@ import pkgutil
 
 from onnx_segops.schemas import ops
 from onnx_segops.schemas.registration import register
-from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION, Signature
+from onnx_segops.schemas.signature import DOMAIN, Signature
 
 SIGNATURES: dict[str, Signature] = {
     signature.name: signature
@@ -14,6 +14,7 @@ SIGNATURES: dict[str, Signature] = {
         for module in pkgutil.iter_modules(ops.__path__)
     )
 }
+DOMAIN_VERSION = max(signature.versions[-1] for signature in SIGNATURES.values())
 MOST_INPUTS = max(len(signature.inputs) for signature in SIGNATURES.values())
 
 register(SIGNATURES.values())

@@ -1,119 +1,136 @@
-"""Writes the signatures as the C++ op table, ``native/core/op_table.h``."""
+"""Writes the signatures as C++: a header per operator, one per set of choices, and the table of them all."""
 
 import functools
 import hashlib
+import json
+import math
 
-from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION, MOST_INPUTS, SIGNATURES
+from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.signature import Attribute, Input, Output, Signature
-from onnx_segops.schemas.types import INT64_MAX
 
-_NO_RANK_LIMIT = "kAnyRank"
+_TYPES = {
+    "int": "int64_t",
+    "flag": "bool",
+    "ints": "std::vector<int64_t>",
+    "float": "float",
+    "floats": "std::vector<float>",
+    "string": "std::string",
+}
 
 
-def header() -> str:
-    return "\n".join(
-        [
-            "// Generated from onnx_segops/schemas by tools/generate.py. Do not edit.",
-            "// clang-format off",
-            "#pragma once",
-            "",
-            '#include "core/signature.h"',
-            "",
-            "namespace segops {",
-            "",
-            f'inline constexpr char kDomain[] = "{DOMAIN}";',
-            f"inline constexpr int kDomainVersion = {DOMAIN_VERSION};",
-            f"inline constexpr size_t kMostInputs = {MOST_INPUTS};",
-            f'inline constexpr char kOpTableHash[] = "{table_hash()}";',
-            "",
-            _declarations(),
-            "",
-            "}  // namespace segops",
-            "",
-        ]
-    )
+def headers() -> dict[str, str]:
+    """By path under ``native``. Only the code that registers the operators includes the table."""
+    declared = _declarations()
+    operators = [path for path in declared if path.startswith("core/ops/")]
+    table = [
+        f'inline constexpr char kOpTableHash[] = "{table_hash()}";',
+        f"#define SEGOPS_FOR_EACH_OP(X) {' '.join(f'X({name})' for name in SIGNATURES)}",
+    ]
+    return declared | {"core/op_table.h": _header(operators, table)}
 
 
 @functools.cache
 def table_hash() -> str:
     """Compiled into the library, so that one built from other signatures is recognised."""
-    return hashlib.sha256(_declarations().encode()).hexdigest()[:16]
+    return hashlib.sha256("".join(_declarations().values()).encode()).hexdigest()[:16]
 
 
-def _declarations() -> str:
-    choices: dict[str, list[str]] = {}
-    for attribute in (a for signature in SIGNATURES.values() for a in signature.attributes if a.choices):
-        merged = choices.setdefault(attribute.name, [])
-        merged.extend(choice for choice in attribute.choices if choice not in merged)
-    enums = [_enum(_camel(name), values) for name, values in choices.items()]
-    each = " \\\n".join(["#define SEGOPS_FOR_EACH_OP(X)", *(f"  X({name})" for name in SIGNATURES)])
-    return "\n\n".join(["\n".join(enums), *map(_struct, SIGNATURES.values()), each])
+def _declarations() -> dict[str, str]:
+    """Attributes of one name share an enum, so that the engines can take it from any operator."""
+    files: dict[str, str] = {}
+    choices: dict[str, dict[str, None]] = {}
+    for signature in SIGNATURES.values():
+        includes = ["core/signature.h"]
+        for attribute in (a for a in signature.attributes if a.choices):
+            merged = choices.setdefault(attribute.name, {})
+            merged.update(dict.fromkeys(attribute.choices))
+            includes.append(f"core/choices/{attribute.name}.h")
+            files[includes[-1]] = _header([], _enum(_camel(attribute.name), list(merged)))
+        files[f"core/ops/{signature.function_name}.h"] = _header(includes, _struct(signature))
+    return files
 
 
-def _enum(name: str, choices: list[str]) -> str:
-    quoted = ", ".join(f'"{choice}"' for choice in choices)
-    return (
-        f"enum class {name} {{ {', '.join(map(_constant, choices))} }};\n"
-        f"inline constexpr const char* k{name}Names[] = {{{quoted}}};"
-    )
-
-
-def _struct(signature: Signature) -> str:
-    specs: list[Input | Output] = [*signature.inputs, *signature.outputs]
-    first_with = {spec.type: position for position, spec in reversed(list(enumerate(signature.inputs)))}
-    like = {spec: first_with.get(spec.type, -1) for spec in specs}
+def _header(includes: list[str], body: list[str]) -> str:
     lines = [
+        "// clang-format off: generated from onnx_segops/schemas by tools/generate.py. Do not edit.",
+        "#pragma once",
+        *(f'#include "{path}"' for path in includes),
+        "namespace segops {",
+        *body,
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _enum(name: str, choices: list[str]) -> list[str]:
+    return [
+        f"enum class {name} {{ {', '.join(map(_constant, choices))} }};",
+        f"inline constexpr const char* k{name}Names[] = {{{_literals(*choices)}}};",
+    ]
+
+
+def _struct(signature: Signature) -> list[str]:
+    inputs, outputs = signature.inputs, signature.outputs
+    first_with = {spec.type: k for k, spec in reversed(list(enumerate(inputs))) if spec.homogeneous}
+    return [
         f"struct {signature.name} {{",
-        f"  enum : size_t {{ {', '.join(_constant(spec.name) for spec in signature.inputs)} }};",
+        f"  enum : size_t {{ {', '.join(_constant(spec.name) for spec in inputs)} }};",
         "  static constexpr InputSpec kInputs[] = {",
-        *(f"      {{{_input(spec, like[spec])}}}," for spec in signature.inputs),
+        *(f"      {_input(spec, first_with[spec.type] if spec.homogeneous else -1)}," for spec in inputs),
         "  };",
-        "  static constexpr OutputSpec kOutputs[] = {",
-        *(f"      {{{_common(spec, like[spec])}, {_bool(spec.variadic)}}}," for spec in signature.outputs),
-        "  };",
-        f'  static constexpr Signature kSignature{{"{signature.name}", kInputs, {len(signature.inputs)}, '
-        f"kOutputs, {len(signature.outputs)}}};",
+        "  static constexpr OutputSpec kOutputs[] = {"
+        # An output of a fixed type must not take it from an input, which may be omitted.
+        + ", ".join(f"{{{_common(o, first_with[o.type] if o.type.types[1:] else -1)}}}" for o in outputs)
+        + "};",
+        f'  static constexpr Signature kSignature{{"{signature.name}", {signature.since_version}, '
+        f"kInputs, {len(inputs)}, kOutputs, {len(outputs)}}};",
         *(f"  {_member(attribute)};" for attribute in signature.attributes),
-        "  template <class Reader>",
-        "  void read(Reader& reader) {",
+        "  template <class Reader> void read([[maybe_unused]] Reader& reader) {",
+        *(f'    reader.require("{a.name}");' for a in signature.attributes if a.required),
         *(f"    reader.{_read(attribute)};" for attribute in signature.attributes),
         "  }",
         "};",
     ]
-    return "\n".join(lines)
 
 
 def _common(spec: Input | Output, like: int) -> str:
     types = sum(1 << element_type for element_type in spec.type.types)
-    return f'"{spec.name}", {types:#x}, {like}, {_bool(spec.optional)}'
+    return f'"{spec.name}", {types:#x}, {_literals(like, spec.optional, spec.variadic)}'
 
 
 def _input(spec: Input, like: int) -> str:
     least, most = spec.rank
-    ranks = f"{least}, {_NO_RANK_LIMIT if most is None else most}"
-    return f"{_common(spec, like)}, {ranks}, {_bool(spec.type.is_data)}, {_bool(spec.host)}"
+    ranks = f"{least}, {'kAnyRank' if most is None else most}"
+    return f"{{{_common(spec, like)}, {ranks}, {_literals(spec.type.is_data, spec.host)}}}"
 
 
 def _member(attribute: Attribute) -> str:
-    kind, default = attribute.kind, attribute.default
-    cpp = {"int": "int64_t", "flag": "bool", "ints": "std::vector<int64_t>"}.get(kind, _camel(attribute.name))
+    name, default = attribute.name, attribute.default
+    cpp = _camel(name) if attribute.choices else _TYPES[attribute.kind]
     if default is None:
-        return f"std::optional<{cpp}> {attribute.name}"
-    value = f"{cpp}::{_constant(default)}" if isinstance(default, str) else default
-    return f"{cpp} {attribute.name} = {_bool(bool(default)) if kind == 'flag' else value}"
+        return f"{cpp} {name}{{}}" if attribute.required else f"std::optional<{cpp}> {name}"
+    value = bool(default) if attribute.kind == "flag" else default
+    return f"{cpp} {name} = " + (f"{cpp}::{_constant(str(value))}" if attribute.choices else _literals(value))
 
 
 def _read(attribute: Attribute) -> str:
-    target = f'"{attribute.name}", {attribute.name}'
-    if attribute.kind == "flag":
-        return f"flag({target})"
-    if attribute.kind == "string":
+    target, kind = f'"{attribute.name}", {attribute.name}', attribute.kind
+    if attribute.choices:
         enum = _camel(attribute.name)
         allowed = ", ".join(f"{enum}::{_constant(choice)}" for choice in attribute.choices)
         return f"template choice<{enum}>({target}, k{enum}Names, {{{allowed}}})"
-    least = "INT64_MIN" if attribute.minimum < -INT64_MAX else attribute.minimum
-    most = "INT64_MAX" if attribute.maximum == INT64_MAX else attribute.maximum
-    return f"{'integer' if attribute.kind == 'int' else 'integers'}({target}, {least}, {most})"
+    if kind in ("flag", "string"):
+        return f"{kind}({target})"
+    bounds = _literals(attribute.minimum, attribute.maximum)
+    if "int" in kind:
+        bounds = bounds.replace("-HUGE_VALF", "INT64_MIN").replace("HUGE_VALF", "INT64_MAX")
+    method = "numbers" if kind.endswith("s") else "number"
+    return f"template {method}<{_TYPES[kind.removesuffix('s')]}>({target}, {bounds})"
+
+
+def _literals(*values: float | str) -> str:
+    infinities: dict[float | str, str] = {math.inf: "HUGE_VALF", -math.inf: "-HUGE_VALF"}
+    return ", ".join(infinities.get(value) or json.dumps(value) for value in values)
 
 
 def _camel(name: str) -> str:
@@ -122,7 +139,3 @@ def _camel(name: str) -> str:
 
 def _constant(name: str) -> str:
     return f"k{_camel(name)}"
-
-
-def _bool(value: bool) -> str:
-    return str(value).lower()

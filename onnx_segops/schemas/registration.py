@@ -11,39 +11,36 @@ from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceContext, InferenceError
 
 from onnx_segops.schemas.facts import Fact, shape_of
-from onnx_segops.schemas.signature import DOMAIN, DOMAIN_VERSION, Attribute, Input, Output, Signature
+from onnx_segops.schemas.signature import DOMAIN, Attribute, Input, Output, Signature
 from onnx_segops.schemas.types import UNKNOWN, tensor_type_string
-
-_ATTRIBUTE_TYPES = {
-    "int": OpSchema.AttrType.INT,
-    "flag": OpSchema.AttrType.INT,
-    "ints": OpSchema.AttrType.INTS,
-    "string": OpSchema.AttrType.STRING,
-}
 
 
 def register(signatures: Iterable[Signature]) -> None:
+    """One schema for each version of each operator."""
     for signature in signatures:
         # onnx raises on a second registration, which reloading the package would be.
-        if not onnx.defs.has(signature.name, DOMAIN):
-            onnx.defs.register_schema(_schema(signature))
+        for version in () if onnx.defs.has(signature.name, DOMAIN) else signature.versions:
+            schema = _schema(signature.at(version))
+            # The rule is the newest version's, so it also gets the defaults of the newer attributes.
+            schema.set_type_and_shape_inference_function(partial(_infer, signature))
+            onnx.defs.register_schema(schema)
             # Before onnx 1.23, a schema that still holds a Python function at exit crashes the process.
-            atexit.register(_deregister, signature.name)
+            atexit.register(_deregister, signature.name, version)
 
 
-def _deregister(name: str) -> None:
-    if onnx.defs.has(name, DOMAIN):
-        onnx.defs.deregister_schema(name, DOMAIN_VERSION, DOMAIN)
+def _deregister(name: str, version: int) -> None:
+    if onnx.defs.has(name, version, DOMAIN):
+        onnx.defs.deregister_schema(name, version, DOMAIN)
 
 
 def _schema(signature: Signature) -> OpSchema:
     specs: list[Input | Output] = [*signature.inputs, *signature.outputs]
-    schema = OpSchema(
+    return OpSchema(
         signature.name,
         DOMAIN,
-        DOMAIN_VERSION,
+        signature.since_version,
         signature.doc,
-        inputs=[_parameter(spec) for spec in signature.inputs],
+        inputs=[_parameter(spec, spec.homogeneous) for spec in signature.inputs],
         outputs=[_parameter(spec) for spec in signature.outputs],
         type_constraints=[
             (variable.name, [tensor_type_string(t) for t in variable.types], "")
@@ -51,23 +48,21 @@ def _schema(signature: Signature) -> OpSchema:
         ],
         attributes=[_attribute(attribute) for attribute in signature.attributes],
     )
-    schema.set_type_and_shape_inference_function(partial(_infer, signature))
-    return schema
 
 
-def _parameter(spec: Input | Output) -> OpSchema.FormalParameter:
+def _parameter(spec: Input | Output, homogeneous: bool = True) -> OpSchema.FormalParameter:
     options = OpSchema.FormalParameterOption
-    option = options.Optional if spec.optional else options.Single
-    if isinstance(spec, Output) and spec.variadic:
-        option = options.Variadic
-    return OpSchema.FormalParameter(spec.name, spec.type.name, spec.doc, param_option=option)
+    option = options.Variadic if spec.variadic else options.Optional if spec.optional else options.Single
+    return OpSchema.FormalParameter(
+        spec.name, spec.type.name, spec.doc, param_option=option, is_homogeneous=homogeneous
+    )
 
 
 def _attribute(attribute: Attribute) -> OpSchema.Attribute:
     if attribute.default is None:
-        kind = _ATTRIBUTE_TYPES[attribute.kind]
-        return OpSchema.Attribute(attribute.name, kind, attribute.doc, required=False)
-    default = helper.make_attribute(attribute.name, attribute.default)
+        kind = OpSchema.AttrType(attribute.onnx_type)
+        return OpSchema.Attribute(attribute.name, kind, attribute.doc, required=attribute.required)
+    default = helper.make_attribute(attribute.name, attribute.parse(attribute.default))
     return OpSchema.Attribute(attribute.name, default, attribute.doc)
 
 
@@ -81,7 +76,7 @@ def _infer(signature: Signature, context: InferenceContext) -> None:
 def _set_output_types(signature: Signature, context: InferenceContext) -> None:
     protos = {attribute.name: context.get_attribute(attribute.name) for attribute in signature.attributes}
     given = {name: helper.get_attribute_value(proto) for name, proto in protos.items() if proto is not None}
-    specs = signature.inputs[: context.get_num_inputs()]
+    specs = signature.inputs_for(context.get_num_inputs())[: context.get_num_inputs()]
     inputs = [_input_fact(context, position, spec) for position, spec in enumerate(specs)]
     outputs = signature.infer(inputs, signature.parse_attributes(given), context.get_num_outputs())
     for position, fact in enumerate(outputs):

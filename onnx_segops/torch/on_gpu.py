@@ -34,17 +34,18 @@ def run(
     signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any], device: torch.device
 ) -> list[torch.Tensor]:
     """``attrs`` have been parsed."""
-    operands, copies = {}, []  # The copies must last until the work has been enqueued.
+    operands: list[Operand | None] = [None] * len(inputs)
+    copies = []  # They must last until the work has been enqueued.
     with labelled(signature):
-        for spec, value in zip(signature.inputs, inputs, strict=False):
+        for k, (spec, value) in enumerate(zip(signature.inputs_for(len(inputs)), inputs, strict=False)):
             if value is None:
                 continue
             if spec.host:
                 dense: Any = np.asarray(to_array(spec, value), order="C")
-                operands[spec.name] = Operand(ELEMENT_TYPES[dense.dtype], dense.shape, dense.ctypes.data)
+                operands[k] = Operand(ELEMENT_TYPES[dense.dtype], dense.shape, dense.ctypes.data)
             else:
                 dense = value.to(device).resolve_neg().contiguous()
-                operands[spec.name] = Operand(element_type(spec, dense), dense.shape, dense.data_ptr())
+                operands[k] = Operand(element_type(spec, dense), dense.shape, dense.data_ptr())
             copies.append(dense)
     results: list[torch.Tensor] = []
 

@@ -93,17 +93,14 @@ def test_strips_of_rows_cross_planes(mode, shape, layout, scale):
 
 def run_directly(case):
     signature, arrays, outputs = SIGNATURES[case.op], {}, []
-    for spec, array in zip(signature.inputs, case.inputs, strict=False):
+    operands = [None] * len(case.inputs)
+    for k, (spec, array) in enumerate(zip(signature.inputs_for(len(operands)), case.inputs, strict=False)):
         if array is not None:
-            arrays[spec.name] = array.copy() if spec.host else DeviceArray.empty(0, array.shape, array.dtype)
+            arrays[k] = array.copy() if spec.host else DeviceArray.empty(0, array.shape, array.dtype)
             if not spec.host:
-                arrays[spec.name].upload(array)
-    operands = {
-        name: Operand(
-            ELEMENT_TYPES[a.dtype], a.shape, a.address if isinstance(a, DeviceArray) else a.ctypes.data
-        )
-        for name, a in arrays.items()
-    }
+                arrays[k].upload(array)
+            address = arrays[k].ctypes.data if spec.host else arrays[k].address
+            operands[k] = Operand(ELEMENT_TYPES[array.dtype], array.shape, address)
 
     def allocate(element_type, shape):
         outputs.append(DeviceArray.empty(0, shape, DTYPES[element_type]))

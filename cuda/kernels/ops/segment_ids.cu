@@ -1,3 +1,4 @@
+#include "core/ops/segment_ids.h"
 #include "kernels/launch.h"
 #include "kernels/segments.h"
 

@@ -1,3 +1,4 @@
+#include "core/ops/segment_reduce.h"
 #include "kernels/reduce.h"
 
 namespace segops::cuda {

@@ -1,3 +1,4 @@
+#include "core/ops/segment_softmax.h"
 #include "kernels/launch.h"
 #include "kernels/reduce.h"
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/ops/embedding_bag.h"
 #include "core/reduction.h"
 #include "core/segments.h"
 

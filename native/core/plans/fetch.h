@@ -2,7 +2,7 @@
 
 #include "core/call.h"
 #include "core/error.h"
-#include "core/op_table.h"
+#include "core/ops/fetch.h"
 
 namespace segops {
 

@@ -5,7 +5,7 @@
 
 #include "core/call.h"
 #include "core/error.h"
-#include "core/op_table.h"
+#include "core/ops/interpolate.h"
 
 namespace segops {
 

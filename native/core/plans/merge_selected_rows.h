@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/ops/merge_selected_rows.h"
 #include "core/reduction.h"
 
 namespace segops {

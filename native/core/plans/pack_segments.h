@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/call.h"
+#include "core/ops/pack_segments.h"
 #include "core/segments.h"
 
 namespace segops {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/ops/scatter_reduce.h"
 #include "core/reduction.h"
 
 namespace segops {

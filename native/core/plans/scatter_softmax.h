@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/ops/scatter_softmax.h"
 #include "core/reduction.h"
 
 namespace segops {

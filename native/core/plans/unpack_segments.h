@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/call.h"
+#include "core/ops/unpack_segments.h"
 #include "core/segments.h"
 
 namespace segops {

@@ -40,7 +40,7 @@ struct Finisher {
         include_initial(plan.include_initial),
         is_mean(plan.reduction == Reduction::kMean),
         empty_value(plan.empty_value ? load_one(static_cast<const T*>(plan.empty_value))
-                                     : Acc<T>(plan.reduction == Reduction::kProd)) {}
+                                     : Acc<T>(default_empty_value(plan.reduction))) {}
 
   // Writes element `at` of the output, from the combination of `count` rows.
   SEGOPS_INLINE void finish(int64_t at, Wide<T> value, int64_t count) const {

@@ -1,3 +1,4 @@
+#include "core/ops/segment_ids.h"
 #include "cpu/common/runs.h"
 #include "cpu/writer.h"
 

@@ -1,3 +1,4 @@
+#include "core/ops/segment_reduce.h"
 #include "cpu/engine/reduce.h"
 
 namespace segops::cpu::SEGOPS_ISA {

@@ -1,3 +1,4 @@
+#include "core/ops/segment_softmax.h"
 #include "cpu/engine/softmax.h"
 #include "cpu/writer.h"
 

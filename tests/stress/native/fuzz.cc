@@ -9,6 +9,7 @@
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sanitizer/asan_interface.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -67,13 +68,23 @@ class Chooser {
 
   // The reader of an operator's attributes.
   void flag(const char*, bool& target) { target = below(2); }
-  template <class Target>
-  void integer(const char*, Target& target, int64_t least, int64_t most) {
-    if (below(2)) target = lesser(greater(number(), least), most);
+  void require(const char*) {}
+  template <class N, class Target>
+  void number(const char*, Target& target, N least, N most) {
+    // A required attribute starts as 0, which may be out of its range.
+    if constexpr (std::is_same_v<Target, N>) target = std::clamp(target, least, most);
+    if (below(2)) target = within(least, most);
   }
-  void integers(const char*, std::optional<std::vector<int64_t>>& target, int64_t least, int64_t) {
+  template <class N, class Target>
+  void numbers(const char*, Target& target, N least, N most) {
     if (below(2) == 0) return;
-    for (int64_t& value : target.emplace(below(4))) value = greater(number(), least);
+    std::vector<N> values(rarely() ? below(64) : below(4));
+    for (N& value : values) value = within(least, most);
+    target = values;
+  }
+  template <class Target>
+  void string(const char*, Target& target) {
+    if (below(2)) target = bytes_.ConsumeRandomLengthString(256);
   }
   template <class Enum, class Target>
   void choice(const char*, Target& target, const char* const*, std::initializer_list<Enum> allowed) {
@@ -81,6 +92,9 @@ class Chooser {
   }
 
  private:
+  int64_t within(int64_t least, int64_t most) { return std::clamp(number(), least, most); }
+  float within(float least, float most) { return std::fmin(std::fmax(real(), least), most); }
+
   FuzzedDataProvider bytes_;
   std::vector<int64_t> used_;
 };
@@ -101,7 +115,7 @@ void fill_indices(Chooser& choose, I* values, int64_t count) {
 bool make_input(Chooser& choose, const InputSpec& spec, Tensor* inputs, size_t position, Blocks& blocks) {
   if (spec.optional ? choose.below(2) == 0 : choose.rarely()) return true;
   Tensor& tensor = inputs[position];
-  DType type = inputs[spec.like].type;
+  DType type = spec.like < 0 ? DType::kUndefined : inputs[spec.like].type;
   if (type == DType::kUndefined || choose.rarely()) {
     TypeSet types = choose.rarely() ? Fetch::kInputs[0].types : spec.types;
     for (int64_t skipped = choose.below(__builtin_popcount(types)); skipped > 0; --skipped)
@@ -131,8 +145,10 @@ bool make_input(Chooser& choose, const InputSpec& spec, Tensor* inputs, size_t p
 
 class FuzzCall final : public Call {
  public:
-  FuzzCall(const Signature& signature, const Tensor* inputs, size_t outputs, int fill)
-      : Call(signature, inputs, {kMostBytes, "the fuzzer's limit"}), outputs_(outputs), fill_(fill) {}
+  FuzzCall(const Signature& signature, const std::vector<Tensor>& inputs, size_t outputs, int fill)
+      : Call(signature, inputs.size(), {kMostBytes, "the fuzzer's limit"}), outputs_(outputs), fill_(fill) {
+    signature.check(inputs_ = inputs);
+  }
 
   size_t output_count() const override { return outputs_; }
   bool has_output(size_t position) const override { return position < outputs_; }
@@ -184,10 +200,11 @@ void fuzz(Chooser& choose) {
   const OutputSpec& last = signature.outputs[signature.output_count - 1];
   const size_t outputs =
       last.variadic ? 1 + choose.below(4) : signature.output_count - (last.optional && choose.below(2));
-  Tensor inputs[kMostInputs];
+  std::vector<Tensor> inputs(signature.input_count +
+                             (signature.input(SIZE_MAX).variadic ? choose.below(4) : 0));
   Blocks blocks;
-  for (size_t i = 0; i < signature.input_count; ++i) {
-    if (!make_input(choose, signature.inputs[i], inputs, i, blocks)) return;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!make_input(choose, signature.input(i), inputs.data(), i, blocks)) return;
   }
   // Gathering rightly takes time by its entries times their width, which the limit on bytes does not bound.
   if constexpr (std::is_same_v<Op, EmbeddingBag> || std::is_same_v<Op, GatherScatterReduce>) {
@@ -195,7 +212,6 @@ void fuzz(Chooser& choose) {
   }
   const auto outcome = [&](int fill) -> std::string {
     try {
-      signature.check(inputs);
       FuzzCall call(signature, inputs, outputs, fill);
       FuzzContext context(call, fill);
       cpu::SEGOPS_ISA::run(op, context);

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from onnx_segops.runtime.backends.cuda.library import check, cuda_library
@@ -22,7 +22,7 @@ class _Tensor(ctypes.Structure):
 
 
 class _Attribute(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("text", c_char_p), ("count", c_int64), ("values", POINTER(c_int64)))
+    _fields_ = (("name", c_char_p), ("text", c_char_p), ("count", c_int64), ("values", c_void_p))
 
 
 _Allocate = ctypes.CFUNCTYPE(c_bool, c_size_t, c_int, POINTER(c_int64), c_size_t, POINTER(c_void_p))
@@ -34,6 +34,7 @@ class _Request(ctypes.Structure):
         ("label", c_char_p),
         ("inputs", POINTER(_Tensor)),
         ("attributes", POINTER(_Attribute)),
+        ("input_count", c_size_t),
         ("attribute_count", c_size_t),
         ("output_count", c_size_t),
         ("allocate", _Allocate),
@@ -44,7 +45,7 @@ class _Request(ctypes.Structure):
 
 def run_on_gpu(
     signature: Signature,
-    inputs: Mapping[str, Operand],
+    inputs: Sequence[Operand | None],
     attrs: Mapping[str, Any],
     output_count: int,
     allocate: Callable[[int, list[int]], int],
@@ -61,13 +62,14 @@ def run_on_gpu(
             failures.append(error)
         return not failures
 
-    tensors = [_tensor(inputs.get(spec.name)) for spec in signature.inputs]
+    tensors = [_tensor(operand) for operand in inputs]
     attributes = [_attribute(name, value) for name, value in attrs.items() if value is not None]
     request = _Request(
         signature.name.encode(),
         f"{DOMAIN}.{signature.name} node '{signature.function_name}'".encode(),
         (_Tensor * len(tensors))(*tensors),
         (_Attribute * len(attributes))(*attributes),
+        len(tensors),
         len(attributes),
         output_count,
         _Allocate(allocate_output),
@@ -92,6 +94,7 @@ def _tensor(operand: Operand | None) -> _Tensor:
 
 def _attribute(name: str, value: Any) -> _Attribute:
     if isinstance(value, str):
-        return _Attribute(name.encode(), value.encode())
+        return _Attribute(name.encode(), value.encode(), len(value.encode()))
     values = value if isinstance(value, Sequence) else [value]
-    return _Attribute(name.encode(), None, len(values), _integers(values))
+    array = ((c_float if any(isinstance(v, float) for v in values) else c_int64) * len(values))(*values)
+    return _Attribute(name.encode(), None, len(values), ctypes.cast(array, c_void_p))
