@@ -32,12 +32,12 @@ def _one_node(
     signature = SIGNATURES[op]
     b = ModelBuilder(signature.function_name)
     inputs = []
-    for spec, shape in zip(signature.inputs, shapes, strict=True):
+    for spec, shape in zip(signature.inputs_for(len(shapes)), shapes, strict=True):
         fixed = DTYPES[spec.type.types[0]] if len(spec.type.types) == 1 else index_dtype
         inputs.append(
             None if shape is None else b.input(spec.name, dtype if spec.type.is_data else fixed, shape)
         )
-    names = outputs or [spec.name for spec in signature.outputs]
+    names = outputs or [spec.name for spec in signature.returning({}).outputs]
     return b.finish(*b.several(op, len(names), *inputs, out=names, **attrs))
 
 

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.graph.graphs import model_nodes, node_label, subgraphs, walk_graphs
 from onnx_segops.graph.inference import LARGEST_CONSTANT, infer_shapes
+from onnx_segops.graph.versions import newest_part
 from onnx_segops.schemas import DOMAIN_VERSION, SIGNATURES
 from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.signature import DOMAIN, Signature, one_of
@@ -42,14 +43,26 @@ def signature_of(op_type: str) -> Signature:
     return SIGNATURES[op_type]
 
 
-def check_node(node: onnx.NodeProto, inputs: Sequence[Fact | None]) -> tuple[dict[str, Any], list[Fact]]:
-    """The node's attributes and outputs, given what is known of its inputs."""
+def check_node(
+    node: onnx.NodeProto, inputs: Sequence[Fact | None], version: int = DOMAIN_VERSION
+) -> tuple[dict[str, Any], list[Fact]]:
+    """The node's attributes and outputs, given what is known of its inputs and the imported version."""
     try:
         signature = signature_of(node.op_type)
+        needed, part = newest_part(node)
+        if needed > version:
+            raise InvalidInputError(
+                f"{part} needs {DOMAIN} version {needed}, and the model imports version {version}"
+            )
         for position, spec in enumerate(signature.outputs):
             if not spec.optional and not (position < len(node.output) and node.output[position]):
                 raise InvalidInputError(f"output {spec.name} is missing")
         attrs = signature.parse_attributes({a.name: _attribute_value(a) for a in node.attribute})
+        kinds = {spec.name: spec for spec in signature.attributes if "float" in spec.kind}
+        for a in node.attribute:  # Python takes an int for a float, and the library does not.
+            if a.name in kinds and a.type != kinds[a.name].onnx_type:
+                expected = "a float" if kinds[a.name].kind == "float" else "a list of floats"
+                raise InvalidInputError(f"attribute {a.name} has another type, expected {expected}")
         return attrs, signature.infer(inputs, attrs, len(node.output))
     except InvalidInputError as error:
         raise InvalidModelError(f"{node_label(node)}: {error}") from None
@@ -63,7 +76,7 @@ def kept_outputs(node: onnx.NodeProto) -> list[str]:
 def analyse(model: onnx.ModelProto) -> list[CheckedNode]:
     """Checks the domain's version and each of its nodes. The model has been through ``inline_users``."""
     used = any(node.domain == DOMAIN for node in model_nodes(model))
-    _check_version(model, used)
+    version = _imported_version(model, used)
     if not used:
         return []
     try:
@@ -71,7 +84,7 @@ def analyse(model: onnx.ModelProto) -> list[CheckedNode]:
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, UnicodeDecodeError):
         # onnxruntime accepts graphs that onnx does not. The kernels check whatever is unknown here.
         typed = _skeleton(model)
-    nodes = list(_check_graph(model.graph, typed.graph, ChainMap(), in_subgraph=False))
+    nodes = list(_check_graph(model.graph, typed.graph, ChainMap(), version, in_subgraph=False))
     _check_fetches([node for node in nodes if node.signature.name == "Fetch"])
     return nodes
 
@@ -82,7 +95,7 @@ def _attribute_value(attribute: onnx.AttributeProto) -> Any:
     return helper.get_attribute_value(attribute)
 
 
-def _check_version(model: onnx.ModelProto, used: bool) -> None:
+def _imported_version(model: onnx.ModelProto, used: bool) -> int:
     imports = [*model.opset_import, *(opset for f in model.functions for opset in f.opset_import)]
     versions = [opset.version for opset in imports if opset.domain == DOMAIN]
     if used and not versions:
@@ -95,6 +108,7 @@ def _check_version(model: onnx.ModelProto, used: bool) -> None:
             raise InvalidModelError(
                 f"the model imports {DOMAIN} version {version}, and this release has {DOMAIN_VERSION}{fix}"
             )
+    return versions[0] if versions else DOMAIN_VERSION
 
 
 def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -137,7 +151,11 @@ def _constant(tensor: onnx.TensorProto) -> Fact:
 
 
 def _check_graph(
-    graph: onnx.GraphProto, typed: onnx.GraphProto, outer: ChainMap[str, Fact], in_subgraph: bool
+    graph: onnx.GraphProto,
+    typed: onnx.GraphProto,
+    outer: ChainMap[str, Fact],
+    version: int,
+    in_subgraph: bool,
 ) -> Iterator[CheckedNode]:
     facts = outer.new_child()
     for value in (*typed.value_info, *typed.output, *typed.input):
@@ -147,13 +165,13 @@ def _check_graph(
 
     for position, (node, typed_node) in enumerate(zip(graph.node, typed.node, strict=True)):
         for body, typed_body in zip(subgraphs(node), subgraphs(typed_node), strict=True):
-            yield from _check_graph(body, typed_body, facts, in_subgraph=True)
+            yield from _check_graph(body, typed_body, facts, version, in_subgraph=True)
         if (node.domain, node.op_type) == ("", "Constant") and node.output:
             facts.update((node.output[0], _constant(a.t)) for a in node.attribute if a.name == "value")
         if node.domain != DOMAIN:
             continue
         inputs = [facts.get(name, Fact()) if name else None for name in node.input]
-        attrs, outputs = check_node(node, inputs)
+        attrs, outputs = check_node(node, inputs, version)
         for name, fact in zip(node.output, outputs, strict=True):
             declared = facts.get(name, Fact()).element_type if name else UNKNOWN
             if declared == UNKNOWN:

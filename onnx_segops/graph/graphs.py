@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
+from onnx_segops.schemas import DOMAIN
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 # How a node is named in errors about ours, as in the compiled kernels; in other errors; and in findings.
@@ -103,7 +103,7 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def import_opset(model: onnx.ModelProto, domain: str = DOMAIN, version: int = DOMAIN_VERSION) -> None:
+def import_opset(model: onnx.ModelProto, domain: str, version: int) -> None:
     """Imports a domain unless the model already does, at any version."""
     spellings = STANDARD_DOMAINS if not domain else (domain,)
     if not any(opset.domain in spellings for opset in model.opset_import):

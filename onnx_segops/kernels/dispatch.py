@@ -20,7 +20,10 @@ _bodies: dict[str, Callable[..., Any]] = {}
 
 
 def kernel(signature: Signature) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Registers an operator's numpy body and returns the public, checked function."""
+    """Registers an operator's numpy body and returns the public, checked function.
+
+    The body takes the inputs in order, and by keyword the attributes and the signature's ``output_flags``.
+    """
 
     def decorate(body: Callable[..., Result]) -> Callable[..., Result]:
         _bodies[signature.name] = body
@@ -30,8 +33,10 @@ def kernel(signature: Signature) -> Callable[[Callable[..., Result]], Callable[.
         def checked(*args: Any, **kwargs: Any) -> Result:
             bound = parameters.bind(*args, **kwargs)
             bound.apply_defaults()
-            results = run(signature, bound.args, bound.kwargs)
-            return cast(Result, results if _has_many(signature) else results[0])
+            attrs = {name: v for name, v in bound.kwargs.items() if name not in signature.output_flags}
+            wanted = signature.returning(bound.kwargs).outputs
+            results = run(signature, bound.args, attrs, kept=None if wanted[-1].variadic else len(wanted))
+            return cast(Result, results if len(wanted) > 1 or wanted[-1].variadic else results[0])
 
         return checked
 
@@ -55,30 +60,28 @@ def run(
     try:
         parsed = signature.parse_attributes(attrs)
         arrays = _as_arrays(signature, inputs)
-        facts = signature.infer([None if a is None else Fact.of_array(a) for a in arrays], parsed)[:kept]
+        given = [None if a is None else Fact.of_array(a) for a in arrays]
+        facts = signature.infer(given, parsed, None if signature.outputs[-1].variadic else kept)[:kept]
         outputs = [(cast(tuple[int, ...], fact.shape), DTYPES[fact.element_type]) for fact in facts]
         for position, (shape, dtype) in enumerate(outputs):
             check_output_size(signature.output(position).name, shape, dtype.itemsize, limit)
         # Empty tensors can have more rows than a body could list.
         if all(0 in shape for shape, _ in outputs):
             return tuple(np.empty(shape, dtype) for shape, dtype in outputs)
+        flags = {flag: position < len(outputs) for flag, position in signature.output_flags.items()}
         with np.errstate(all="ignore"):  # inf, NaN and wrapped integers are defined results.
-            results = _bodies[signature.name](*arrays, **parsed)
+            results = _bodies[signature.name](*arrays, **parsed, **flags)
     except InvalidInputError as error:
         raise InvalidInputError(f"{label}: {error}") from None
     except MemoryError as error:
         raise out_of_memory(label, error) from None
-    return results[:kept] if _has_many(signature) else (results,)
-
-
-def _has_many(signature: Signature) -> bool:
-    return len(signature.outputs) > 1 or signature.outputs[0].variadic
+    return results[:kept] if isinstance(results, tuple) else (results,)
 
 
 def _as_arrays(signature: Signature, inputs: Sequence[Any]) -> list[np.ndarray | None]:
     dtypes: dict[TypeVariable, np.dtype] = {}
     arrays: list[np.ndarray | None] = []
-    for spec, given in zip(signature.inputs, inputs, strict=False):
+    for spec, given in zip(signature.inputs_for(len(inputs)), inputs, strict=False):
         array = None if given is None else as_array(spec, given, dtypes.get(spec.type))
         if array is not None:
             dtypes.setdefault(spec.type, array.dtype)

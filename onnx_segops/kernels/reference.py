@@ -21,7 +21,8 @@ class _Operator(OpRun):
 
     def _run(self, *inputs: np.ndarray | None, **_: Any) -> tuple[np.ndarray, ...]:
         node = self.onnx_node
-        attrs, _outputs = check_node(node, [Fact() if name else None for name in node.input])
+        version = self.run_params["opsets"][DOMAIN]
+        attrs, _outputs = check_node(node, [Fact() if name else None for name in node.input], version)
         # The evaluator stores an omitted output under "", where a later omitted input would find it.
         given = [array if name else None for name, array in zip(node.input, inputs, strict=True)]
         results = run(SIGNATURES[node.op_type], given, attrs, node_label(node), kept=len(kept_outputs(node)))

@@ -91,7 +91,7 @@ def _prepared(source: onnx.ModelProto) -> tuple[onnx.ModelProto, list[CheckedNod
 
 
 def _function(node: CheckedNode, opset: int) -> onnx.FunctionProto:
-    inputs = [spec.name for spec in node.signature.inputs[: len(node.proto.input)]]
+    inputs = [spec.name for spec in node.signature.inputs_for(len(node.inputs))[: len(node.inputs)]]
     outputs = [f"output_{position}" for position in range(len(node.proto.output))]
     present = [name if given else "" for name, given in zip(inputs, node.proto.input, strict=True)]
     body = _standard_form(node, present, outputs, Namer(onnx.GraphProto()))
@@ -128,10 +128,9 @@ def _standard_form(
     node: CheckedNode, inputs: Sequence[str], outputs: Sequence[str], namer: Namer, prefix: str = ""
 ) -> list[onnx.NodeProto]:
     signature, op = node.signature, Builder(lambda op_type: namer(prefix + op_type))
-    given = {
-        spec.name: ir.Value(name=name) for spec, name in zip(signature.inputs, inputs, strict=False) if name
-    }
-    facts = {spec.name: fact for spec, fact in zip(signature.inputs, node.inputs, strict=False) if fact}
+    specs = signature.inputs_for(len(inputs))
+    given = {spec.name: ir.Value(name=name) for spec, name in zip(specs, inputs, strict=False) if name}
+    facts = {spec.name: fact for spec, fact in zip(specs, node.inputs, strict=False) if fact}
     form = importlib.import_module(f"{lowering.__name__}.{signature.function_name}").form
     results = form(Call(op, given, facts, node.attrs, len(outputs)))
     for name, result in zip(outputs, [results] if isinstance(results, ir.Value) else results, strict=False):

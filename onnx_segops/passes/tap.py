@@ -8,8 +8,9 @@ import onnx
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.graph.authoring import make_node
 from onnx_segops.graph.files import ModelSource
-from onnx_segops.graph.graphs import Namer, copy_of, defined_names, import_opset, walk_graphs
+from onnx_segops.graph.graphs import Namer, copy_of, defined_names, walk_graphs
 from onnx_segops.graph.inlining import inline_users
+from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.schemas import DOMAIN
 
@@ -29,7 +30,7 @@ def _tapped(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
             raise InvalidInputError(f"cannot tap '{name}': {_why_unknown(model.graph, name)}")
         node = make_node("Fetch", [name], [namer(f"{name}_fetched")], name=namer(f"fetch_{name}"), col=col)
         tapped.graph.node.append(node)
-    import_opset(tapped)
+    import_domain(tapped, tapped.graph.node)
     return tapped
 
 

@@ -15,8 +15,7 @@ SIGNATURES: dict[str, Signature] = {
     )
 }
 DOMAIN_VERSION = max(signature.versions[-1] for signature in SIGNATURES.values())
-MOST_INPUTS = max(len(signature.inputs) for signature in SIGNATURES.values())
 
 register(SIGNATURES.values())
 
-__all__ = ["DOMAIN", "DOMAIN_VERSION", "MOST_INPUTS", "SIGNATURES", "Signature"]
+__all__ = ["DOMAIN", "DOMAIN_VERSION", "SIGNATURES", "Signature"]

@@ -60,7 +60,7 @@ def _parameter(spec: Input | Output, homogeneous: bool = True) -> OpSchema.Forma
 
 def _attribute(attribute: Attribute) -> OpSchema.Attribute:
     if attribute.default is None:
-        kind = OpSchema.AttrType(attribute.onnx_type)
+        kind = getattr(OpSchema.AttrType, onnx.AttributeProto.AttributeType.Name(attribute.onnx_type))
         return OpSchema.Attribute(attribute.name, kind, attribute.doc, required=attribute.required)
     default = helper.make_attribute(attribute.name, attribute.parse(attribute.default))
     return OpSchema.Attribute(attribute.name, default, attribute.doc)

@@ -80,7 +80,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Attribute:
-    """A ``default`` of None means that absence has a meaning of its own, unless the attribute is ``required``.
+    """With a ``default`` of None, absence has a meaning of its own, unless the attribute is ``required``.
 
     A flag is an int, 0 or 1. A float is a float32, and never NaN. A string without ``choices`` is free text.
     """
@@ -164,7 +164,8 @@ class Signature:
     since_version: int = 1
 
     def __post_init__(self) -> None:
-        for specs in (self.inputs, self.outputs):
+        sides: list[Sequence[Input | Output]] = [self.inputs, self.outputs]
+        for specs in sides:
             for earlier, spec in itertools.pairwise(specs):
                 is_added = spec.since_version > self.since_version
                 if earlier.variadic or earlier.since_version > spec.since_version:

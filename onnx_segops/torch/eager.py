@@ -29,25 +29,28 @@ def run(signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any]) -
         parsed = signature.parse_attributes(attrs)
     if on_gpu.can_run(device := device_of(signature.inputs, inputs)):
         return on_gpu.run(signature, inputs, parsed, device)
+    specs = signature.inputs_for(len(inputs))
     with labelled(signature):
-        given = zip(signature.inputs, inputs, strict=False)
+        given = zip(specs, inputs, strict=False)
         feeds = {spec.name: to_array(spec, value) for spec, value in given if value is not None}
-    types = tuple(ELEMENT_TYPES[feeds[i.name].dtype] if i.name in feeds else None for i in signature.inputs)
+    types = tuple(ELEMENT_TYPES[feeds[i.name].dtype] if i.name in feeds else None for i in specs)
     is_large = sum(array.size for array in feeds.values()) >= _THREADED_FROM
     threads = torch.get_num_threads() if is_large else 1
-    results = _caches[-1](signature.name, types, tuple(parsed.items()), threads).run(None, feeds)
+    count = count_outputs(signature, inputs, parsed)
+    results = _caches[-1](signature.name, types, tuple(parsed.items()), count, threads).run(None, feeds)
     # A torch operator may not return views of its inputs.
     shared = [any(np.may_share_memory(result, fed) for fed in feeds.values()) for result in results]
     return [to_tensor(r.copy() if is_view else r, device) for r, is_view in zip(results, shared, strict=True)]
 
 
 def _open(
-    op: str, types: tuple[int | None, ...], attrs: tuple[tuple[str, Any], ...], threads: int
+    op: str, types: tuple[int | None, ...], attrs: tuple[tuple[str, Any], ...], count: int, threads: int
 ) -> InferenceSession:
     signature = SIGNATURES[op]
-    typed = {spec.name: kind for spec, kind in zip(signature.inputs, types, strict=True) if kind}
-    inputs = [spec.name if spec.name in typed else None for spec in signature.inputs]
-    outputs = [f"result_{k}" for k in range(count_outputs(signature, dict(attrs)))]
+    specs = signature.inputs_for(len(types))
+    typed = {spec.name: kind for spec, kind in zip(specs, types, strict=True) if kind}
+    inputs = [spec.name if spec.name in typed else None for spec in specs]
+    outputs = [f"result_{k}" for k in range(count)]
     graph = helper.make_graph(
         [make_node(op, inputs, outputs, signature.function_name, **dict(attrs))],
         op,

@@ -10,13 +10,15 @@ import onnx
 import onnx_ir as ir
 import torch
 from torch.onnx.verification import verify_onnx_program
-from torch.utils import _pytree as pytree
 
 from onnx_segops.errors import InvalidModelError
+from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
+from onnx_segops.schemas import DOMAIN
+from onnx_segops.torch import internals
 from onnx_segops.torch.shapes import (
-    assuming_inputs_have_rows,
+    assume_inputs_have_rows,
     declare_fixed_sizes,
     distinct_tensors,
     dynamic_counts,
@@ -60,9 +62,11 @@ def export(
         args, kwargs = args[:-1], args[-1]
     args, kwargs = distinct_tensors((args, kwargs or {}))
 
-    with assuming_inputs_have_rows():
+    with internals.deciding_branches(assume_inputs_have_rows):
         translated = _translate(module, args, kwargs, options)
     _check_complete(translated.model)
+    if DOMAIN in translated.model.opset_imports:  # torch keeps the first version above 1 that it meets.
+        import_domain(translated.model, translated.model.graph.all_nodes())
     model = _optimized(translated.model) if options.get("optimize", True) else translated.model
     program = _Program(model, translated.exported_program)
     if verify:
@@ -84,7 +88,7 @@ def _translate(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], optio
     if is_stated or not isinstance(module, torch.nn.Module) or not (args or kwargs):
         return torch.onnx.export(module, args, kwargs=kwargs, **options)
     # torch marks the dynamic axes on the tensors themselves, and leaves the marks there if it fails.
-    own_args, own_kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
+    own_args, own_kwargs = internals.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
     dynamic = options | {"dynamic_shapes": dynamic_counts(module, own_args, own_kwargs)}
     try:
         program: Any = torch.onnx.export(module, own_args, kwargs=own_kwargs, **dynamic)

@@ -29,10 +29,12 @@ def labelled(signature: Signature) -> Iterator[None]:
         raise InvalidInputError(f"{DOMAIN}.{signature.name}: {error}") from None
 
 
-def count_outputs(signature: Signature, attrs: Mapping[str, Any]) -> int:
-    if signature.outputs[-1].variadic:
-        return attrs["num"] or len(attrs["sections"] or ()) or 1
-    return len(signature.outputs)
+def count_outputs(signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> int:
+    """``attrs`` have been parsed. Of ``inputs``, only the presence counts."""
+    if not signature.outputs[-1].variadic:
+        return len(signature.outputs)
+    with labelled(signature):
+        return len(signature.infer([None if value is None else Fact() for value in inputs], attrs))
 
 
 class _Symbols:
@@ -68,13 +70,11 @@ def infer(
     signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any]
 ) -> list[tuple[list[Size], torch.dtype]]:
     """Checks a call as far as its types and shapes allow, and gives each result's shape and type."""
-    symbols = _Symbols()
-    given = {spec.name: value for spec, value in zip(signature.inputs, inputs, strict=False)}
+    symbols, specs = _Symbols(), signature.inputs_for(len(inputs))
+    given = {spec.name: value for spec, value in zip(specs, inputs, strict=False)}
     with labelled(signature):
         parsed = signature.parse_attributes(attrs)
-        facts = [
-            None if given.get(i.name) is None else symbols.fact(i, given[i.name]) for i in signature.inputs
-        ]
+        facts = [None if given.get(i.name) is None else symbols.fact(i, given[i.name]) for i in specs]
         outputs = signature.infer(facts, parsed)
     derived = _derived_sizes(signature.name, given, parsed)
     return [

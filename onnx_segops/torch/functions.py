@@ -12,14 +12,15 @@ from onnx_segops import kernels
 from onnx_segops.kernels.dispatch import as_array
 from onnx_segops.schemas import SIGNATURES, Signature
 from onnx_segops.schemas.signature import Input
-from onnx_segops.schemas.types import DTYPES
+from onnx_segops.schemas.types import DTYPES, FLOAT
 from onnx_segops.torch import fake
 from onnx_segops.torch.operators import OPERATORS
-from onnx_segops.torch.tensors import element_type, to_tensor
+from onnx_segops.torch.tensors import element_type, flattened, grouped, to_tensor
 
 
-def function(op: str) -> Callable[..., Any]:
-    signature, overloads = SIGNATURES[op], OPERATORS[op]
+def _function(signature: Signature) -> Callable[..., Any]:
+    flags = list(signature.output_flags)
+    operators = {flag: OPERATORS[signature.returning({flag: True})] for flag in ("", *flags)}
     twin = getattr(kernels, signature.function_name)
     parameters = inspect.Signature(
         [p.replace(annotation=p.empty) for p in inspect.signature(twin).parameters.values()]
@@ -28,18 +29,22 @@ def function(op: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = parameters.bind(*args, **kwargs)
         bound.apply_defaults()
-        attrs, is_eager = bound.kwargs, not torch.compiler.is_compiling()
+        attrs = {name: value for name, value in bound.kwargs.items() if name not in flags}
+        overloads = operators[["", *(flag for flag in flags if bound.kwargs[flag])][-1]]
+        specs, is_eager = signature.inputs_for(len(bound.args)), not torch.compiler.is_compiling()
         if is_eager:
             with fake.labelled(signature):
-                attrs, inputs = signature.parse_attributes(attrs), _checked(signature, bound.args)
+                attrs, inputs = signature.parse_attributes(attrs), _checked(specs, bound.args)
         else:
-            inputs = _traced(signature, bound.args)
-        if is_eager and op == "SplitByRef":  # Views, which a torch operator may not return.
+            inputs = _traced(specs, bound.args)
+        if is_eager and signature.name == "SplitByRef":  # Views, which a torch operator may not return.
             return inputs[0].split([shape[0] for shape, _ in fake.infer(signature, inputs, attrs)])
-        hosts = [value for spec, value in zip(signature.inputs, inputs, strict=True) if spec.host]
+        hosts = [value for spec, value in zip(specs, inputs, strict=True) if spec.host]
         overload = "tensor" if any(isinstance(value, torch.Tensor) for value in hosts) else "default"
-        results = overloads[overload](*inputs, **attrs)
-        return tuple(results) if isinstance(results, list) else results
+        results = overloads[overload](*grouped(signature.inputs, inputs), **attrs)
+        if isinstance(results, torch.Tensor):
+            return results
+        return tuple(flattened(signature.outputs, results) if len(signature.outputs) > 1 else results)
 
     # torch.compile keeps a limited number of graphs per code object, so the operators must not share one.
     call.__code__ = call.__code__.replace(co_name=twin.__name__, co_qualname=twin.__name__)
@@ -49,15 +54,15 @@ def function(op: str) -> Callable[..., Any]:
     return call
 
 
-def _leaders(signature: Signature, inputs: Sequence[Any]) -> Mapping[str, torch.Tensor]:
+def _leaders(specs: Sequence[Input], inputs: Sequence[Any]) -> Mapping[str, torch.Tensor]:
     """By type variable, the first tensor, which gives Python numbers their type."""
-    pairs = list(zip(signature.inputs, inputs, strict=True))[::-1]
+    pairs = list(zip(specs, inputs, strict=True))[::-1]
     return {spec.type.name: value for spec, value in pairs if isinstance(value, torch.Tensor)}
 
 
-def _checked(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
+def _checked(specs: Sequence[Input], inputs: Sequence[Any]) -> list[Any]:
     """The operator's arguments. Python numbers and lists convert as they do for the numpy functions."""
-    leaders = _leaders(signature, inputs)
+    leaders = _leaders(specs, inputs)
     device = leaders["T"].device if "T" in leaders else torch.device("cpu")
 
     def convert(spec: Input, value: Any) -> Any:
@@ -67,12 +72,12 @@ def _checked(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
         dtype = None if leader is None else DTYPES[element_type(spec, leader)]
         return to_tensor(np.array(as_array(spec, value, dtype), order="C"), device)
 
-    return [convert(spec, value) for spec, value in zip(signature.inputs, inputs, strict=True)]
+    return [convert(spec, value) for spec, value in zip(specs, inputs, strict=True)]
 
 
-def _traced(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
+def _traced(specs: Sequence[Input], inputs: Sequence[Any]) -> list[Any]:
     """Likewise, in steps that torch can trace."""
-    leaders = _leaders(signature, inputs)
+    leaders = _leaders(specs, inputs)
 
     def convert(spec: Input, value: Any) -> Any:
         if value is None or isinstance(value, torch.Tensor) or spec.host:
@@ -84,13 +89,13 @@ def _traced(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
         dtype = leader.dtype if leader is not None and is_whole else None
         return torch.tensor(value, dtype=dtype, device=leaders["T"].device if "T" in leaders else None)
 
-    return [convert(spec, value) for spec, value in zip(signature.inputs, inputs, strict=True)]
+    return [convert(spec, value) for spec, value in zip(specs, inputs, strict=True)]
 
 
 def _is_plain(spec: Input, value: Any) -> bool:
     """Whether the default overload takes this host input. The other one says what is wrong with the rest."""
     is_list = isinstance(value, list | tuple)
-    kind = numbers.Real if spec.name == "scale" else numbers.Integral
+    kind = numbers.Real if spec.type.types[0] in FLOAT else numbers.Integral
     fits = spec.rank[0] <= is_list <= (spec.rank[1] or 0)
     return fits and all(isinstance(item, kind | torch.SymInt) for item in (value if is_list else [value]))
 
@@ -98,3 +103,6 @@ def _is_plain(spec: Input, value: Any) -> bool:
 def _host_value(spec: Input, value: Any) -> Any:
     is_number = value is not None and not isinstance(value, torch.Tensor | list | tuple)
     return [value] if is_number and spec.rank[1] else value
+
+
+FUNCTIONS = {signature.function_name: _function(signature) for signature in SIGNATURES.values()}

@@ -11,6 +11,7 @@ from onnx_segops.schemas import Signature
 from onnx_segops.torch import reduction_gradient as reduction
 from onnx_segops.torch.interpolate_gradient import interpolate_adjoint
 from onnx_segops.torch.reduction_gradient import as_leading, take, widen
+from onnx_segops.torch.tensors import flattened, grouped
 
 # A rule takes the call (its inputs and attributes, by name) and the results' gradients.
 Gradients = Mapping[str, Tensor | None]
@@ -22,8 +23,9 @@ _RESULT_READ = {"MergeSelectedRows": 0, "PackSegments": 1, "ScatterSoftmax": 0, 
 def save(
     signature: Signature, ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Mapping[str, Any], output: Any
 ) -> None:
-    values = {spec.name: value for spec, value in zip(signature.inputs, inputs, strict=True)}
-    results = [output] if isinstance(output, Tensor) else output
+    inputs = flattened(signature.inputs, inputs)
+    values = {spec.name: value for spec, value in zip(signature.inputs_for(len(inputs)), inputs, strict=True)}
+    results = flattened(signature.outputs, output if len(signature.outputs) > 1 else [output])
     if signature.name in _RESULT_READ:
         values["result"] = results[_RESULT_READ[signature.name]]
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
@@ -38,17 +40,19 @@ def save(
     ctx.save_for_backward(*(tensors[name] for name in ctx.names))
 
 
-def backward(signature: Signature, ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-    needs = {spec.name: need for spec, need in zip(signature.inputs, ctx.needs_input_grad, strict=False)}
+def backward(signature: Signature, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+    wanted = flattened(signature.inputs, ctx.needs_input_grad)
+    needs = {spec.name: need for spec, need in zip(signature.inputs_for(len(wanted)), wanted, strict=False)}
     values = {
         **dict.fromkeys(ctx.shapes),
         **ctx.plain,
         **dict(zip(ctx.names, ctx.saved_tensors, strict=True)),
     }
-    found = _RULES[signature.name](
+    found = RULES[signature.name](
         SimpleNamespace(**values, shapes=ctx.shapes, result_shape=ctx.result_shape, needs=needs), *grads
     )
-    return tuple(found.get(name) if need else None for name, need in needs.items())
+    gradients = [found.get(name) if need else None for name, need in needs.items()]
+    return tuple(grouped(signature.inputs, gradients))
 
 
 def _offsets(call: Any, rows: Any) -> Tensor:
@@ -148,7 +152,7 @@ def _interpolate(call: Any, grad: Tensor) -> Gradients:
     return {"X": interpolate_adjoint(grad, scale, call.shapes["X"], *attrs)}
 
 
-_RULES: dict[str, Callable[..., Gradients]] = {
+RULES: dict[str, Callable[..., Gradients]] = {
     "EmbeddingBag": _embedding_bag,
     "Fetch": lambda _, grad: {"X": grad},
     "GatherScatterReduce": _gather_scatter_reduce,

@@ -54,5 +54,7 @@ def run(
         return results[-1].data_ptr()
 
     stream = torch.cuda.current_stream(device).cuda_stream
-    run_on_gpu(signature, operands, attrs, count_outputs(signature, attrs), allocate, device.index, stream)
+    run_on_gpu(
+        signature, operands, attrs, count_outputs(signature, inputs, attrs), allocate, device.index, stream
+    )
     return results

@@ -2,6 +2,8 @@
 
 In the ``default`` overload the host inputs (``num_segments``, ``scale``, ``size``) are Python numbers, so
 that a trace knows the result's shape. The ``tensor`` overload takes them as tensors.
+
+An operator's results never change, so an output that a later version adds makes another: ``op_with_output``.
 """
 
 import functools
@@ -15,12 +17,20 @@ from onnx import TensorProto
 from onnx_segops.schemas import SIGNATURES, Signature
 from onnx_segops.schemas.signature import Attribute, Input
 from onnx_segops.torch import eager, fake, gradients
+from onnx_segops.torch.tensors import flattened, grouped
 
-_ATTRIBUTE_TYPES = {"int": "int", "flag": "int", "ints": "int[]", "string": "str"}
+_ATTRIBUTE_TYPES = {
+    "int": "int",
+    "flag": "int",
+    "ints": "int[]",
+    "float": "float",
+    "floats": "float[]",
+    "string": "str",
+}
 
 
 def _parameter(spec: Input, overload: str) -> str:
-    kind = "Tensor"
+    kind = "Tensor[]" if spec.variadic else "Tensor"
     if spec.host and overload == "default":
         kind = "float" if spec.type.types == (TensorProto.FLOAT,) else "SymInt"
         kind += "[]" if spec.rank[1] else ""
@@ -29,42 +39,46 @@ def _parameter(spec: Input, overload: str) -> str:
 
 def _keyword(attribute: Attribute) -> str:
     kind, name, default = _ATTRIBUTE_TYPES[attribute.kind], attribute.name, attribute.default
+    if attribute.required:
+        return f"{kind} {name}"
     return f"{kind}? {name}=None" if default is None else f"{kind} {name}={json.dumps(default)}"
 
 
 def _schema(signature: Signature, overload: str) -> str:
     parameters = [_parameter(spec, overload) for spec in signature.inputs]
-    keywords = map(_keyword, signature.attributes)
+    if signature.inputs[-1].variadic:  # It has no default, so the inputs before it can have none.
+        parameters = [parameter.removesuffix("=None") for parameter in parameters]
+    keywords = ["*", *map(_keyword, signature.attributes)] if signature.attributes else []
     results = ", ".join("Tensor[]" if output.variadic else "Tensor" for output in signature.outputs)
-    return f"({', '.join([*parameters, '*', *keywords])}) -> ({results})"
+    return f"({', '.join([*parameters, *keywords])}) -> ({results})"
 
 
 def returning(signature: Signature, compute: Callable[..., Any]) -> Callable[..., Any]:
     """``compute(signature, inputs, attrs)`` with the arguments and the results of a torch operator."""
 
     def call(*inputs: Any, **attrs: Any) -> Any:
-        named = [attrs.pop(spec.name, None) for spec in signature.inputs[len(inputs) :]]
-        results = compute(signature, [*inputs, *named], attrs)
-        if signature.outputs[-1].variadic:
-            return list(results)
+        given = [*inputs, *(attrs.pop(spec.name, None) for spec in signature.inputs[len(inputs) :])]
+        results = grouped(signature.outputs, compute(signature, flattened(signature.inputs, given), attrs))
         return results[0] if len(results) == 1 else tuple(results)
 
     return call
 
 
 def _define(signature: Signature, overload: str) -> Any:
-    name = f"segops::{signature.function_name}" + ("" if overload == "default" else f".{overload}")
+    added = f"_with_{signature.outputs[-1].name}" if signature.output_flags else ""
+    function_name = signature.function_name + added
+    name = f"segops::{function_name}" + ("" if overload == "default" else f".{overload}")
     schema = _schema(signature, overload)
     definition = torch.library.custom_op(
         name, returning(signature, eager.run), mutates_args=(), schema=schema
     )
     definition.register_fake(returning(signature, fake.run))
-    if any(spec.type.is_data for spec in signature.inputs):
+    if signature.name in gradients.RULES:
         definition.register_autograd(
             functools.partial(gradients.backward, signature),
             setup_context=functools.partial(gradients.save, signature),
         )
-    return getattr(getattr(torch.ops.segops, signature.function_name), overload)
+    return getattr(getattr(torch.ops.segops, function_name), overload)
 
 
 def _overloads(signature: Signature) -> dict[str, Any]:
@@ -72,7 +86,11 @@ def _overloads(signature: Signature) -> dict[str, Any]:
     return {overload: _define(signature, overload) for overload in names}
 
 
-OPERATORS: Mapping[str, Mapping[str, Any]] = {name: _overloads(s) for name, s in SIGNATURES.items()}
+OPERATORS: Mapping[Signature, Mapping[str, Any]] = {
+    variant: _overloads(variant)
+    for signature in SIGNATURES.values()
+    for variant in (signature.returning({flag: True}) for flag in ("", *signature.output_flags))
+}
 
 # A Fetch is there to be read from outside, whether or not the model uses its result.
-torch.fx.node.has_side_effect(OPERATORS["Fetch"]["default"])
+torch.fx.node.has_side_effect(OPERATORS[SIGNATURES["Fetch"]]["default"])

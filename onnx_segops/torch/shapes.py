@@ -1,15 +1,12 @@
 """Keeps sizes dynamic through torch's tracing."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
-from torch.utils import _pytree as pytree
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from onnx_segops.torch import internals
 
 _UNBOUNDED = 2**31 - 1
 
@@ -23,12 +20,12 @@ def distinct_tensors(arguments: Any) -> Any:
         seen.add(id(tensor))
         return tensor.detach().clone() if is_repeated else tensor
 
-    return pytree.tree_map_only(torch.Tensor, distinct, arguments)
+    return internals.tree_map_only(torch.Tensor, distinct, arguments)
 
 
 def dynamic_counts(module: torch.nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """``dynamic_shapes`` that leave free whatever may be a count, unless the model fixes it."""
-    tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaf for leaf in internals.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     index_shapes = {tensor.shape for tensor in tensors if not tensor.is_floating_point()}
     shapes = torch.export.ShapesCollection()
     for tensor in tensors:
@@ -39,7 +36,7 @@ def dynamic_counts(module: torch.nn.Module, args: tuple[Any, ...], kwargs: Mappi
     return shapes.dynamic_shapes(module, args, dict(kwargs))
 
 
-def _spans(program: torch.onnx.ONNXProgram) -> dict[str, ValueRanges]:
+def _spans(program: torch.onnx.ONNXProgram) -> dict[str, Any]:
     ranges = program.exported_program.range_constraints if program.exported_program else {}
     return {str(size): span for size, span in ranges.items()}
 
@@ -64,26 +61,16 @@ def limited_inputs(program: torch.onnx.ONNXProgram) -> list[str]:
     ]
 
 
-@contextlib.contextmanager
-def assuming_inputs_have_rows() -> Iterator[None]:
+def assume_inputs_have_rows(condition: Any, ranges: dict[Any, Any]) -> Any:
     """Settles a branch on a data-dependent size, if inputs that are not empty all take the same side.
 
     GATConv asks whether its edges, some filtered and one added per node, number zero. torch gives up there,
     though for an input's own size it follows the example without a word.
     """
-    original = ShapeEnv.evaluate_sym_node
-
-    def evaluate(env: ShapeEnv, node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
-        if fallback_value is None and node.pytype is bool and (unknown := free_unbacked_symbols(node.expr)):
-            ranges = {
-                size: env.var_to_range.get(size, ValueRanges.unknown()) for size in node.expr.free_symbols
-            }
-            for size in ranges.keys() - set(unknown):
-                if ranges[size].lower == 0 and ranges[size].upper > 0:
-                    ranges[size] = ValueRanges(1, ranges[size].upper)
-            if (answer := bound_sympy(node.expr, ranges)).is_singleton():
-                return answer.lower
-        return original(env, node, size_oblivious, fallback_value)
-
-    with mock.patch.object(ShapeEnv, "evaluate_sym_node", evaluate):
-        yield
+    if not (unknown := internals.free_unbacked_symbols(condition)):
+        return None
+    for size in ranges.keys() - set(unknown):
+        if ranges[size].lower == 0 and ranges[size].upper > 0:
+            ranges[size] = internals.ValueRanges(1, ranges[size].upper)
+    answer = internals.bound_sympy(condition, ranges)
+    return answer.lower if answer.is_singleton() else None

@@ -1,5 +1,6 @@
 """Moves values between Python, torch and numpy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from onnx import TensorProto
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.schemas.signature import Input, one_of_types
+from onnx_segops.schemas.signature import Input, Output, one_of_types
 from onnx_segops.schemas.types import DTYPES
 
 TORCH_DTYPES: dict[int, torch.dtype] = {kind: getattr(torch, dtype.name) for kind, dtype in DTYPES.items()}
@@ -40,7 +41,18 @@ def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.new_empty(array.shape, device=device) if array.size == 0 else tensor.to(device)
 
 
-def device_of(signature_inputs: tuple[Input, ...], values: Any) -> torch.device:
+def grouped(specs: Sequence[Input | Output], values: Sequence[Any]) -> list[Any]:
+    """As a torch operator has them: the tensors of a variadic input or output are one list."""
+    fixed = len(specs) - 1
+    return [*values[:fixed], list(values[fixed:])] if specs[-1].variadic else list(values)
+
+
+def flattened(specs: Sequence[Input | Output], values: Sequence[Any]) -> list[Any]:
+    """Undoes ``grouped``."""
+    return [*values[:-1], *values[-1]] if specs[-1].variadic else list(values)
+
+
+def device_of(specs: Sequence[Input], values: Any) -> torch.device:
     """Where results go: to the device of the data, or else of the first tensor."""
-    data = [value for spec, value in zip(signature_inputs, values, strict=False) if spec.type.is_data]
+    data = [value for spec, value in zip(specs, values, strict=False) if spec.type.is_data]
     return next((value.device for value in (*data, *values) if torch.is_tensor(value)), torch.device("cpu"))

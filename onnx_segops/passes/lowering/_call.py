@@ -22,6 +22,10 @@ class Call:
     attrs: Mapping[str, Any]
     num_outputs: int
 
+    def variadic(self, name: str) -> list[str]:
+        """The names of a variadic input's tensors."""
+        return [key for key in self.inputs if key.startswith(f"{name}[")]
+
     def index(self, name: str) -> ir.Value:
         """An index-like input as int64."""
         if self.facts[name].element_type == TensorProto.INT64:

@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator
 import onnx_ir as ir
 
 from onnx_segops.graph.builder import Builder
+from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.analysis.facts import Facts, TooFar
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.nodes import REPLACED, attribute, is_gone, kind, label, subgraphs
 from onnx_segops.passes.rewrite.editing import REPLACES, Names, release, remove, substitute
 from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite, only_if
 from onnx_segops.passes.rewrite.site import NearMiss
-from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
+from onnx_segops.schemas import DOMAIN
 
 
 class Rewriter:
@@ -101,7 +102,7 @@ class Rewriter:
         old.meta[REPLACED] = True
         heir.name, heir.doc_string = old.name, old.doc_string
         heir.metadata_props.update(old.metadata_props)
-        self._model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
+        import_domain(self._model, new)
         self._facts.add(new, old)
         self.count += 1
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from onnx_segops.schemas import SIGNATURES
+from onnx_segops.torch import internals
 from onnx_segops.torch.operators import OPERATORS, returning
 from onnx_segops.torch.translations import indexing, scatter, segments
 from onnx_segops.torch.translations.nodes import record
@@ -17,8 +17,8 @@ def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
     table: dict[Callable[..., Any], Callable[..., Any]] = {
         aten.embedding_bag.default: segments.embedding_bag,
         aten.embedding_bag.padding_idx: segments.embedding_bag,
-        aten._embedding_bag.default: segments.internal_embedding_bag,
-        aten._embedding_bag_forward_only.default: segments.internal_embedding_bag,
+        internals.EMBEDDING_BAG: segments.internal_embedding_bag,
+        internals.EMBEDDING_BAG_FORWARD_ONLY: segments.internal_embedding_bag,
         aten.segment_reduce.default: segments.segment_reduce,
         aten.repeat_interleave.Tensor: segments.repeat_interleave,
         aten.repeat_interleave.self_int: segments.repeat_evenly,
@@ -29,9 +29,9 @@ def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
         aten.index_add.default: indexing.index_add,
         aten.index_reduce.default: indexing.index_reduce,
         aten.index_put.default: indexing.index_put,
-        aten._unsafe_index_put.default: indexing.index_put,
+        internals.UNSAFE_INDEX_PUT: indexing.index_put,
         aten.bincount.default: indexing.bincount,
     }
-    for name, overloads in OPERATORS.items():
-        table.update(dict.fromkeys(overloads.values(), returning(SIGNATURES[name], record)))
+    for signature, overloads in OPERATORS.items():
+        table.update(dict.fromkeys(overloads.values(), returning(signature, record)))
     return table

@@ -9,7 +9,7 @@ import onnx_ir as ir
 import onnxscript
 from onnx.defs import OpSchema
 
-from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION, SIGNATURES, Signature
+from onnx_segops.schemas import DOMAIN, SIGNATURES, Signature
 from onnx_segops.schemas.signature import Input
 from onnx_segops.schemas.types import DTYPES
 from onnx_segops.torch.fake import count_outputs
@@ -26,26 +26,28 @@ END = 2**63 - 1
 def record(signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Value]:
     """One node of the domain. Attributes at their defaults are left out."""
     parsed = signature.parse_attributes(attrs)
-    stated = {a.name: parsed[a.name] for a in signature.attributes if parsed[a.name] != a.default}
-    known = onnx.defs.get_schema(signature.name, DOMAIN)
+    stated = {a.name: a for a in signature.attributes if a.required or parsed[a.name] != a.parse(None)}
+    inputs = list(inputs)
+    while inputs[-1] is None:
+        inputs.pop()
+    count = count_outputs(signature, inputs, parsed)
+    version, _ = signature.needed_version(len(inputs), count, stated)
+    known = onnx.defs.get_schema(signature.name, version, DOMAIN)
     # The exporter makes one output per output of the schema, so a variadic one is spelt out.
-    outputs = [
-        OpSchema.FormalParameter(f"output_{k}", signature.output(k).type.name)
-        for k in range(count_outputs(signature, parsed))
-    ]
+    outputs = [OpSchema.FormalParameter(f"output_{k}", signature.output(k).type.name) for k in range(count)]
     schema = OpSchema(
         signature.name,
         DOMAIN,
-        DOMAIN_VERSION,
+        version,
         inputs=known.inputs,
         outputs=outputs,
         type_constraints=[(c.type_param_str, c.allowed_type_strs, "") for c in known.type_constraints],
         attributes=[OpSchema.Attribute(a, known.attributes[a].type, required=False) for a in stated],
     )
-    operator = onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, DOMAIN_VERSION), signature.name, schema)
+    operator = onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, version), signature.name, schema)
     results = operator(
-        *map(_input, signature.inputs, inputs),
-        **{k: ir.AttrInt64s(k, v) if isinstance(v, tuple) else v for k, v in stated.items()},
+        *map(_input, signature.inputs_for(len(inputs)), inputs),
+        **{k: ir.Attr(k, ir.AttributeType(a.onnx_type), parsed[k]) for k, a in stated.items()},
     )
     if signature.name == "Fetch":
         # A reader outside the graph, which is never saved, stops torch's passes from dropping the node.
@@ -54,7 +56,7 @@ def record(signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any]
 
 
 def segop(name: str, *inputs: Any, **attrs: Any) -> Value:
-    return record(SIGNATURES[name], inputs, attrs)[0]
+    return record(SIGNATURES[name].returning({}), inputs, attrs)[0]
 
 
 def _input(spec: Input, given: Any) -> Value:

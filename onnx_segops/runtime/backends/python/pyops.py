@@ -5,7 +5,8 @@ The extension shapes this design:
 - Registering another op in a domain crashes the sessions that use it, and its library can be added
   to a SessionOptions only once. So one fixed set of ops is declared, once, in a private domain.
 - Its ops have no optional or variadic inputs or outputs and no list attributes. So each op takes the
-  same number of inputs, there is one op per list of output types, and the rest travels as JSON.
+  same number of inputs, there is one op per list of output types, and the rest travels as JSON. A
+  variadic input travels as its shapes, and its elements joined by type.
 - An exception aborts the process. So errors come back as a token in one more output.
 - A float16 or bfloat16 input aborts too. So those travel as float32.
 - So does a failure to copy an input or a result. So a small op first sees whether the inputs can be
@@ -17,7 +18,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ from onnx_segops.kernels.dispatch import run
 from onnx_segops.kernels.limits import out_of_memory
 from onnx_segops.runtime import lifetime
 from onnx_segops.runtime.backends.python.guards import require_memory
-from onnx_segops.schemas import MOST_INPUTS, SIGNATURES, Signature
+from onnx_segops.schemas import SIGNATURES, Signature
+from onnx_segops.schemas.signature import TypeVariable
 from onnx_segops.schemas.types import DTYPES, HALF
 
 PRIVATE_DOMAIN = "ai.segops.python"
@@ -50,9 +52,19 @@ def carrier(element_type: int) -> int:
     return TensorProto.FLOAT if element_type in HALF else element_type
 
 
-def output_count(signature: Signature) -> int:
-    """The outputs of one call, without the token. More variadic ones take more calls."""
-    return VARIADIC_GROUP if signature.outputs[-1].variadic else len(signature.outputs)
+@functools.cache
+def input_count() -> int:
+    """The inputs of every call, without the one that it waits for."""
+    return max(
+        len(s.inputs) + (len(set(map(carrier, s.inputs[-1].type.types))) if s.inputs[-1].variadic else 0)
+        for s in SIGNATURES.values()
+    )
+
+
+def output_variables(signature: Signature, start: int = 0) -> list[TypeVariable]:
+    """The outputs of one call, without the token. More variadic ones take more calls, from ``start``."""
+    count = VARIADIC_GROUP if signature.outputs[-1].variadic else len(signature.outputs)
+    return [signature.output(start + k).type for k in range(count)]
 
 
 def op_name(output_types: Sequence[int]) -> str:
@@ -94,18 +106,17 @@ def extensions_library() -> str:
 
     declare(ADMIT, 2, [], _admit)
     for types in sorted({types for signature in SIGNATURES.values() for types in _output_types(signature)}):
-        declare(op_name(types), MOST_INPUTS + 1, types, _run)
+        declare(op_name(types), input_count() + 1, types, _run)
     lifetime.wait_at_exit()  # The extension's own exit handler frees what its ops call.
     return str(extensions.get_library_path())
 
 
-def _output_types(signature: Signature) -> set[tuple[int, ...]]:
-    variables = [signature.output(position).type for position in range(output_count(signature))]
-    distinct = list(dict.fromkeys(variables))
-    return {
-        tuple(carrier(choice[distinct.index(variable)]) for variable in variables)
-        for choice in itertools.product(*(variable.types for variable in distinct))
-    }
+def _output_types(signature: Signature) -> Iterator[tuple[int, ...]]:
+    for start in (0, VARIADIC_GROUP) if signature.outputs[-1].variadic else (0,):
+        variables = output_variables(signature, start)
+        distinct = list(dict.fromkeys(variables))
+        for choice in itertools.product(*(variable.types for variable in distinct)):
+            yield tuple(carrier(choice[distinct.index(variable)]) for variable in variables)
 
 
 class _Result:
@@ -156,11 +167,11 @@ def _results(
 
 def _admit(call: dict[str, Any], arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     """Refuses inputs that the extension could not make into arrays, given their shapes."""
-    dims, size = iter(arrays[0].tolist()), 0
-    for spec, element_type in zip(SIGNATURES[call["op"]].inputs, call["types"], strict=False):
+    shapes, size, types = _shapes(arrays[0]), 0, call["types"]
+    for spec, element_type in zip(SIGNATURES[call["op"]].inputs_for(len(types)), types, strict=False):
         if element_type is None:
             continue
-        shape, dtype = list(iter(dims.__next__, END_OF_SHAPE)), DTYPES[carrier(element_type)]
+        shape, dtype = next(shapes), DTYPES[carrier(element_type)]
         try:
             np.empty(shape if 0 in shape else [0] * len(shape), dtype)
         except ValueError as error:
@@ -172,10 +183,28 @@ def _admit(call: dict[str, Any], arrays: Sequence[np.ndarray]) -> Sequence[np.nd
     return ()
 
 
+def _shapes(joined: np.ndarray) -> Iterator[list[int]]:
+    dims = iter(joined.tolist())
+    while True:
+        yield list(iter(dims.__next__, END_OF_SHAPE))
+
+
+def _separated(types: Sequence[int], shapes: np.ndarray, *joined: np.ndarray) -> Iterator[np.ndarray]:
+    """The tensors of a variadic input, from their shapes and one flat array per type."""
+    left = dict(zip(dict.fromkeys(map(carrier, types)), joined, strict=False))
+    for element_type, shape in zip(map(carrier, types), _shapes(shapes), strict=False):
+        elements, left[element_type] = np.split(left[element_type], [math.prod(shape)])
+        yield elements.reshape(shape)
+
+
 def _run(call: dict[str, Any], arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    signature = SIGNATURES[call["op"]]
+    if signature.inputs[-1].variadic:
+        fixed = len(signature.inputs) - 1
+        arrays = [*arrays[:fixed], *_separated(call["types"][fixed:], *arrays[fixed:])]
     inputs = [
         None if element_type is None else array.astype(DTYPES[element_type], copy=False)
         for array, element_type in zip(arrays, call["types"], strict=False)
     ]
-    results = run(SIGNATURES[call["op"]], inputs, call["attrs"], call["label"], call["limit"], call["end"])
+    results = run(signature, inputs, call["attrs"], call["label"], call["limit"], call["end"])
     return results[call["start"] :]

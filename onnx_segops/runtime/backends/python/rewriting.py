@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from onnx_segops.graph.authoring import OPSET
 from onnx_segops.graph.graphs import Namer, import_opset, remove_where, use_counts
 from onnx_segops.runtime.backends.python import pyops
 from onnx_segops.runtime.options import config_entry, output_limit
-from onnx_segops.schemas import DOMAIN, MOST_INPUTS
+from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.types import HALF, UNKNOWN
 
 _REGISTERED_ENTRY = "segops.python_ops_registered"
@@ -68,7 +69,7 @@ class _Expansion:
         self.nodes: list[onnx.NodeProto] = []
         self.gates: list[str] = []
         self._namer, self._is_last = namer, is_last
-        self._zero = self._add("Constant", value=numpy_helper.from_array(np.zeros(1, np.int64)))
+        self._zero = self._constant(0)
         names, signature = kept_outputs(node.proto), node.signature
         types = [None if fact is None else fact.element_type for fact in node.inputs]
         for name, element_type in zip(node.proto.input, types, strict=True):
@@ -79,11 +80,13 @@ class _Expansion:
                 )
         inputs = [self._carry_in(name, t) for name, t in zip(node.proto.input, types, strict=True)]
         present = [name for name, t in zip(inputs, types, strict=True) if t is not None]
-        inputs += [self._zero] * (MOST_INPUTS - len(inputs))
+        if signature.inputs[-1].variadic:
+            fixed = len(signature.inputs) - 1
+            inputs[fixed:] = self._joined(inputs[fixed:], types[fixed:])
+        inputs += [self._zero] * (pyops.input_count() - len(inputs))
 
-        group = pyops.output_count(signature)
-        all_types = [fact.element_type for fact in signature.infer(node.inputs, node.attrs)]
-        output_types = (all_types * group)[:group]
+        group = len(pyops.output_variables(signature))
+        bound = {signature.output(k).type: fact.element_type for k, fact in enumerate(node.outputs)}
         call = {
             "op": signature.name,
             "label": node.label,
@@ -94,12 +97,23 @@ class _Expansion:
         for start in range(0, len(names), group):
             wanted = names[start : start + group]
             part = {**call, "start": start, "end": start + len(wanted)}
+            output_types = [bound.get(v, v.types[0]) for v in pyops.output_variables(signature, start)]
             self._call(part, [*inputs, self._admit(call, present)], wanted, output_types)
+
+    def _shapes(self, inputs: list[str]) -> str:
+        end = self._constant(pyops.END_OF_SHAPE)
+        return self._add("Concat", *(v for name in inputs for v in (self._add("Shape", name), end)), axis=0)
+
+    def _joined(self, inputs: list[str], types: Sequence[Any]) -> list[str]:
+        """The shapes of a variadic input's tensors, then their elements in one flat tensor per type."""
+        flat, by_type = self._constant(-1), defaultdict(list)
+        for name, element_type in zip(inputs, types, strict=True):
+            by_type[pyops.carrier(element_type)].append(self._add("Reshape", name, flat))
+        return [self._shapes(inputs), *(self._add("Concat", *parts, axis=0) for parts in by_type.values())]
 
     def _admit(self, call: dict[str, Any], inputs: list[str]) -> str:
         """A value that the call waits for, which comes only if its inputs can be copied into Python."""
-        end = self._add("Constant", value=numpy_helper.from_array(np.array([pyops.END_OF_SHAPE], np.int64)))
-        shapes = self._add("Concat", *(v for name in inputs for v in (self._add("Shape", name), end)), axis=0)
+        shapes = self._shapes(inputs)
         # onnxruntime folds a static Shape, but not a Size. So these make the check wait for the inputs.
         ready = functools.reduce(functools.partial(self._add, "Add"), (self._add("Size", n) for n in inputs))
         token = self._add(pyops.ADMIT, shapes, ready, domain=pyops.PRIVATE_DOMAIN, call=json.dumps(call))
@@ -136,6 +150,9 @@ class _Expansion:
         if element_type is None:
             return self._zero
         return self._add("Cast", name, to=pyops.carrier(element_type)) if element_type in HALF else name
+
+    def _constant(self, number: int) -> str:
+        return self._add("Constant", value=numpy_helper.from_array(np.array([number], np.int64)))
 
     def _add(self, op_type: str, *inputs: str, **kwargs: Any) -> str:
         self.nodes.append(helper.make_node(op_type, inputs, [self._namer("segops_value")], **kwargs))

@@ -1,0 +1,43 @@
+"""The lowest version of the domain that a model can be written with."""
+
+from collections.abc import Iterable
+
+import onnx
+import onnx_ir as ir
+
+from onnx_segops.graph.graphs import import_opset
+from onnx_segops.schemas import DOMAIN, SIGNATURES
+
+Node = onnx.NodeProto | ir.Node
+
+
+def needed_version(nodes: Iterable[Node]) -> int:
+    """The lowest version that has all of these nodes. Those of other domains do not count."""
+    ours = (node for node in nodes if node.domain == DOMAIN and node.op_type in SIGNATURES)
+    return max((newest_part(node)[0] for node in ours), default=1)
+
+
+def newest_part(node: Node) -> tuple[int, str]:
+    """The version that one of our nodes needs, and what in it needs that."""
+    signature = SIGNATURES[node.op_type]
+    if isinstance(node, ir.Node):
+        return signature.needed_version(len(node.inputs), len(node.outputs), node.attributes)
+    return signature.needed_version(len(node.input), len(node.output), [a.name for a in node.attribute])
+
+
+def import_domain(model: onnx.ModelProto | ir.Model, nodes: Iterable[Node]) -> None:
+    """Imports the version that the nodes need, unless the model has that or a later one.
+
+    The local functions that import the domain follow the model, as onnx's checker demands.
+    """
+    version = needed_version(nodes)
+    if isinstance(model, onnx.ModelProto):
+        import_opset(model, DOMAIN, version)
+        for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+            for opset in imports:
+                if opset.domain == DOMAIN and 1 <= opset.version < version:
+                    opset.version = version
+    elif model.opset_imports.setdefault(DOMAIN, version) < version:
+        for versions in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
+            if DOMAIN in versions:
+                versions[DOMAIN] = version
