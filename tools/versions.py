@@ -31,7 +31,8 @@ LEFT_OUT = [
     "--deselect=tests/cli/test_commands.py::test_the_whole_model_benchmark",
     # These take long, and depend on no package's version.
     "--ignore=tests/cuda/test_emulator.py",
-    "-m=not large",
+    "-m=",
+    "-k=not past_32_bits",
 ]
 NEED_PYTHON_BACKEND = (
     "tests/cuda/test_provider.py::test_options_serve_the_gpu_and_then_the_cpu",

@@ -19,6 +19,7 @@ def test_small_calls(maker):
 
 
 @each_maker
+@pytest.mark.slow
 def test_large_calls_give_the_same_bits_at_any_thread_count(maker):
     for seed in range(40):
         case = random_case(maker, seed, scale=400_000)

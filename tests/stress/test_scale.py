@@ -35,7 +35,7 @@ def test_duplicates_under_threads(backend):
     assert [s.run(None, feeds)[0].tolist() for _ in range(10)] == [[100_000]] * 10
 
 
-@pytest.mark.large
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_packing_past_32_bits(backend):
     lengths = np.zeros(1024, np.int64)
@@ -49,7 +49,7 @@ def test_packing_past_32_bits(backend):
     np.testing.assert_array_equal(unpack.run(None, {"segments": lengths, "packed": packed})[0], data)
 
 
-@pytest.mark.large
+@pytest.mark.slow
 def test_gathering_rows_past_32_bits():
     table = np.zeros((2**31 + 5, 2), np.float16)  # Its pages stay untouched.
     table[-1] = [1, 2]

@@ -68,6 +68,7 @@ def growth(step, warm_up, count):
 
 
 @each_host_backend
+@pytest.mark.slow
 def test_memory_is_flat_over_many_good_and_bad_runs(backend):
     count = 100_000 if IS_LONG or backend == "cpu" else 700
     most = 700 if backend == "cpu" else 30
@@ -91,6 +92,7 @@ def test_memory_is_flat_over_many_good_and_bad_runs(backend):
 
 @each_host_backend
 @pytest.mark.parametrize("shares_options", [False, True])
+@pytest.mark.slow
 def test_memory_is_flat_over_many_sessions(backend, shares_options):
     shared = options()
 
