@@ -103,6 +103,11 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
+def standard_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int:
+    """0 if the model imports none."""
+    return max((opset.version for opset in model.opset_import if opset.domain in STANDARD_DOMAINS), default=0)
+
+
 def import_opset(model: onnx.ModelProto, domain: str, version: int) -> None:
     """Imports a domain unless the model already does, at any version."""
     spellings = STANDARD_DOMAINS if not domain else (domain,)

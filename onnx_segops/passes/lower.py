@@ -13,12 +13,12 @@ from onnx_segops.graph.analysis import CheckedNode, analyse
 from onnx_segops.graph.authoring import IR_VERSION, OPSET
 from onnx_segops.graph.builder import Builder
 from onnx_segops.graph.files import ModelSource
-from onnx_segops.graph.graphs import Namer, copy_of, remove_where, walk_graphs
+from onnx_segops.graph.graphs import Namer, copy_of, remove_where, standard_opset, walk_graphs
 from onnx_segops.graph.inlining import inline_users
+from onnx_segops.graph.opsets import raise_opset
 from onnx_segops.passes import lowering
-from onnx_segops.passes.analysis.validation import standard_opset, validated
+from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.lowering._call import Call
-from onnx_segops.passes.lowering._opsets import raise_opset
 from onnx_segops.schemas import DOMAIN
 
 _NEEDS_OVERLOADS = "this_model_needs_onnxruntime_1_27_or_the_segops_library"
@@ -85,7 +85,7 @@ def _prepared(source: onnx.ModelProto) -> tuple[onnx.ModelProto, list[CheckedNod
     nodes = analyse(model)
     remove_where(model.functions, lambda function: function.domain == DOMAIN)
     if nodes and standard_opset(model) < OPSET:
-        model = raise_opset(model, OPSET)
+        raise_opset(model)
         nodes = analyse(model)
     return model, nodes
 

@@ -23,6 +23,7 @@ from onnx_segops.graph.graphs import (
     model_nodes,
     model_tensors,
     node_label,
+    standard_opset,
     subgraphs,
 )
 from onnx_segops.schemas.checker import check_model
@@ -49,11 +50,6 @@ def validated(source: ModelSource) -> Iterator[onnx.ModelProto]:
             _check_text(model)
             check_model(source)
         raise
-
-
-def standard_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int:
-    """0 if the model imports none."""
-    return max((opset.version for opset in model.opset_import if opset.domain in STANDARD_DOMAINS), default=0)
 
 
 def _validate(model: onnx.ModelProto) -> None:
