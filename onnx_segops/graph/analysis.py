@@ -157,7 +157,7 @@ def _check_graph(
     version: int,
     in_subgraph: bool,
 ) -> Iterator[CheckedNode]:
-    facts = outer.new_child()
+    facts = outer.new_child({value.name: Fact() for value in typed.input})
     for value in (*typed.value_info, *typed.output, *typed.input):
         if value.type.HasField("tensor_type"):
             facts[value.name] = Fact.of_type(value.type)

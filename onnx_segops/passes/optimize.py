@@ -12,6 +12,7 @@ from onnx_segops.graph.files import ModelSource, folder_of, read_model
 from onnx_segops.graph.functions import FunctionKey, calls_by_function, functions_using, key_of
 from onnx_segops.graph.graphs import FINDING, copy_of, model_nodes, node_label
 from onnx_segops.graph.inlining import inline_functions, inline_users
+from onnx_segops.passes.analysis.declarations import Trust
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.validation import validated
@@ -84,9 +85,11 @@ def _attempt(proto: onnx.ModelProto, folder: Path | None, inlined: Collection[Fu
     flattened = copy_of(proto)
     inline_functions(flattened, inlined)
     model = to_ir(flattened, folder)
+    tidying.rename_shadows(model)
     facts, weights = Facts(model), tidying.used_initializers(model)
     tidying.inline_decided_branches(model, facts)
-    warnings = hazards(model, facts)
+    declared = Facts(model, Trust.NAMES)
+    warnings = hazards(model, declared)
     rewriter, before = Rewriter(model, facts), -1
     while rewriter.count > before:
         before = rewriter.count
@@ -98,7 +101,11 @@ def _attempt(proto: onnx.ModelProto, folder: Path | None, inlined: Collection[Fu
         return Outcome(None, [*rewriter.findings(), *warnings])
     # A scatter that stays may be recognised only now that its index has a known shape.
     known = {finding.node for finding in warnings}
-    findings = [*rewriter.findings(), *warnings, *(f for f in hazards(model, facts) if f.node not in known)]
+    findings = [
+        *rewriter.findings(),
+        *warnings,
+        *(f for f in hazards(model, declared) if f.node not in known),
+    ]
     tidying.skip_copies(model, facts)
     tidying.remove_unneeded(model, facts)
     tidying.remove_initializers(weights, model)

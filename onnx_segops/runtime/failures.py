@@ -6,6 +6,7 @@ from collections.abc import Callable
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from onnx_segops.errors import InvalidInputError, InvalidModelError
+from onnx_segops.graph import assumptions
 from onnx_segops.schemas import DOMAIN
 
 OriginalError = Callable[[str], BaseException | None]
@@ -15,6 +16,7 @@ _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|bad_alloc")
 _SOURCE_LINE = re.compile(r"\S+\.(?:cc|h):\d+ .*\) (?=Failed to allocate)")
 _REFUSAL = re.compile(", expected |sums? to more than| is too large: |cannot be captured")
+_ASSUMPTION = re.compile(f"({assumptions.PREFIX}.*?){re.escape(assumptions.SUFFIX)}", re.DOTALL)
 _FAILED_COPY = re.compile("must be a contiguous array for (input '.*')")
 
 
@@ -35,6 +37,8 @@ def translate(error: Exception, original_error: OriginalError) -> BaseException:
         return InvalidArgument(str(original)) if isinstance(original, InvalidInputError) else original
     if copy := _FAILED_COPY.search(message):
         return MemoryError(f"out of memory: cannot make a contiguous copy of {copy[1]}")
+    if broken := _ASSUMPTION.search(message):
+        return InvalidArgument(f"{broken[1]}, and these inputs break that")
     ours = _OURS.search(message)
     text = ours[0].strip() if ours else _PREFIX.sub("", message).strip()
     if isinstance(error, state.InvalidArgument):

@@ -28,7 +28,7 @@ class Feeds:
     def __init__(
         self, inputs: Sequence[Any], overridable: Sequence[Any], wait_for_gpu: Callable[[int], None] | None
     ) -> None:
-        self._wait_for_gpu = wait_for_gpu
+        self._wait_for_gpu, self._inputs = wait_for_gpu, inputs
         self._required = [arg.name for arg in inputs if not arg.type.startswith("optional")]
         self._dtypes = {
             arg.name: DTYPES.get(ELEMENT_TYPES_BY_STRING.get(arg.type, 0)) for arg in (*inputs, *overridable)
@@ -78,8 +78,22 @@ class Feeds:
         # onnxruntime would read swapped or unaligned bytes as they lie.
         return np.asarray(value, dtype) if value.flags.aligned else np.array(value, dtype)
 
+    def explain(self, error: BaseException, feeds: Mapping[str, Any]) -> BaseException:
+        """``optimize`` leaves it to an operator to check sizes that share a name. This adds the name."""
+        first: dict[str, tuple[str, int]] = {}
+        for arg in self._inputs if isinstance(error, InvalidArgument) and " has shape " in str(error) else ():
+            for dim, size in zip(arg.shape, _shape_of(feeds.get(arg.name)), strict=False):
+                if isinstance(dim, str) and size != (seen := first.setdefault(dim, (arg.name, size)))[1]:
+                    sizes = f"{seen[1]} in '{seen[0]}', and {size} in '{arg.name}'"
+                    return InvalidArgument(f"{error}; the dimension '{dim}' is {sizes}")
+        return error
+
     def _refusal(self, problem: str) -> InvalidArgument:
         return InvalidArgument(f"{problem} (the model's inputs: {', '.join(self._dtypes)})")
+
+
+def _shape_of(value: Any) -> Sequence[int]:
+    return value.shape() if isinstance(value, ort.OrtValue) else getattr(value, "shape", ())
 
 
 def _wrong_type(name: str, found: np.dtype, expected: np.dtype) -> InvalidArgument:

@@ -135,7 +135,7 @@ class InferenceSession(ort.InferenceSession):
             names = self._checked(output_names) if output_names else self._output_names
             return self._evaluate(names, input_feed, run_options)
         except Exception as error:
-            raise translate(error, self._backend.original_error) from None
+            raise self._feeds.explain(translate(error, self._backend.original_error), input_feed) from None
 
     def fetch(
         self, input_feed: Mapping[str, Any], run_options: ort.RunOptions | None = None
@@ -145,7 +145,7 @@ class InferenceSession(ort.InferenceSession):
         try:
             values = self._evaluate(list(columns.values()), input_feed, run_options)
         except Exception as error:
-            raise translate(error, self._backend.original_error) from None
+            raise self._feeds.explain(translate(error, self._backend.original_error), input_feed) from None
         fetched = dict(zip(columns, values, strict=True))
         return [fetched.get(col) for col in range(max(columns, default=-1) + 1)]
 

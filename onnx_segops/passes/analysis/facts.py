@@ -1,7 +1,7 @@
 """Types, symbolic shapes and equalities of a model's tensors, worked out on demand.
 
-Everything follows from the graph's inputs and constants. Saved shapes are read only where nothing can be
-derived, because exporters write wrong ones.
+Everything follows from the graph's inputs and constants. Declared shapes are read only where nothing can be
+derived, and only as far as they are trusted.
 """
 
 import contextlib
@@ -10,13 +10,17 @@ import math
 import operator
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto
 
+from onnx_segops.graph.assumptions import held_back
 from onnx_segops.passes.analysis import contents, shapes
+from onnx_segops.passes.analysis.agreement import agreed_axes
+from onnx_segops.passes.analysis.declarations import Declarations, Trust
 from onnx_segops.passes.analysis.inference import Inferred, infer
 from onnx_segops.passes.analysis.nodes import (
     RESHAPES,
@@ -34,10 +38,11 @@ from onnx_segops.passes.analysis.tensor import LONGEST_CONTENT, Tensor
 from onnx_segops.schemas.types import INDEX, INT64_MAX, UNKNOWN
 
 _NEVER_SHARED = ("", "Bernoulli", "Constant", "Dropout", "Fetch", "Multinomial")
-_PLACEHOLDERS = (None, "", "?", "*", "-1", "None", "unk", "dynamic")
 _TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
 # Several times what the longest idiom takes, and well within Python's limit on recursion.
 _REACH = 500
+# The key in the ``meta`` of a node that holds the Trust to which its result's declaration has been checked.
+PROVEN = "segops.proven"
 
 
 class TooFar(Exception):
@@ -70,18 +75,13 @@ class _Derived:
 class Facts:
     """``facts[value]`` describes a tensor. It stays right while nodes are replaced by equal ones."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self._model = model
+    def __init__(self, model: ir.Model, trust: Trust = Trust.NOTHING) -> None:
+        self._model, self.declared = model, Declarations(model.graph, trust)
+        self.refused: set[ir.Node] = set()  # By onnx's inference, given what is known here.
         self._derived: dict[ir.Node, _Derived] = {}
         self._given: dict[ir.Value, Tensor] = {}
         self._answers: dict[Hashable, Any] = {}
         self._steps_left = math.inf
-        self._input_symbols = {
-            dim.value
-            for value in model.graph.inputs
-            for dim in value.shape or ()
-            if not isinstance(dim, int) and dim.value not in _PLACEHOLDERS
-        }
         self.update()
 
     def update(self) -> None:
@@ -168,7 +168,7 @@ class Facts:
         if value.const_value is not None and (not value.is_graph_input() or self._model.ir_version < 4):
             is_sparse = value.const_value.dtype == UNKNOWN  # See conversion.py.
             return Tensor(value, value) if is_sparse else _constant(value, value.const_value)
-        element_type, shape = self._declared(value)
+        element_type, shape = self.declared.of(value)
         owner = self.scopes.owner(value.graph)
         if owner is not None and kind(owner) == "Loop" and value.is_graph_input():
             position = list(attribute(owner, "body").inputs).index(value)
@@ -180,23 +180,12 @@ class Facts:
                 shape = [] if self[start].shape == () and _only_counts(value, position) else shape
         return _described(value, element_type, shape)
 
-    def _declared(self, value: ir.Value) -> Inferred:
-        element_type = value.dtype if isinstance(value.type, ir.TensorType) else None
-        if value.shape is None:
-            return int(element_type or UNKNOWN), None
-        return int(element_type or UNKNOWN), [
-            (dim if dim >= 0 else None)
-            if isinstance(dim, int)
-            else (unknown(dim.value) if dim.value in self._input_symbols else None)
-            for dim in value.shape
-        ]
-
     def _evaluate(self, node: ir.Node) -> None:
         inputs = [None if value is None else self[value] for value in node.inputs]
         if kind(node) == "If" and (condition := self[operands(node)[0]].ints):
             for value in node.outputs:  # So that a chain of Ifs, each decided by the last, takes one pass.
                 taken = self[branch(node, value, bool(condition[0]))]
-                self._record(value, Tensor(value, value, taken.element_type, taken.shape, taken.content))
+                self._record(value, dataclasses.replace(taken, same=value, flat=value, computed_fill=None))
             return
         derived = self._derived.get(node)
         if derived is None or not derived.holds_for(node, inputs):
@@ -215,16 +204,20 @@ class Facts:
     def _derive(self, node: ir.Node, inputs: shapes.Inputs) -> list[Tensor]:
         if kind(node) == "Constant" and (tensor := _constant_of(node)) is not None:
             return [_constant(node.outputs[0], tensor)]
+        if held_back(node) and (given := inputs[0]) and given.shape is not None and PROVEN not in node.meta:
+            return [Tensor(node.outputs[0], node.outputs[0], given.element_type, given.shape, given.content)]
+        if PROVEN in node.meta:  # Neither counts as a copy, or a rewrite could read around the check.
+            return [_described(node.outputs[0], *self.declared.of(node.outputs[0], node.meta[PROVEN]))]
         inferred = zip(node.outputs, self._infer(node, inputs), strict=True)
         first, *others = (_described(value, *found) for value, found in inferred)
         return [self._refine(node, inputs, first), *others]
 
     def _infer(self, node: ir.Node, inputs: shapes.Inputs) -> list[Inferred]:
-        declared = [self._declared(value) for value in node.outputs]
         if kind(node) == "If":
             branches = zip(*(graph.outputs for graph in subgraphs(node)), strict=True)
             return [_common(self[a], self[b]) for a, b in branches]
         if kind(node) == "Loop":  # What it carries keeps its type.
+            declared = [self.declared.of(value) for value in node.outputs]
             types = [UNKNOWN if tensor is None else tensor.element_type for tensor in inputs[2:]]
             carried = [(own or given, shape) for (own, shape), given in zip(declared, types, strict=False)]
             return [*carried, *declared[len(carried) :]]
@@ -235,10 +228,16 @@ class Facts:
         found = (
             None if _has_subgraphs(node) else infer(node, inputs, self._model.opset_imports, self._answers)
         )
-        # Some operators, such as those defined by a function, have no inference of their own.
-        results = [
-            old if new[0] == UNKNOWN else new for new, old in zip(found or declared, declared, strict=True)
-        ]
+        if found == []:
+            self.refused.add(node)
+        agreed, results = agreed_axes(node, inputs), list[Inferred]()
+        for value, (element_type, dims) in zip(node.outputs, found or repeat((UNKNOWN, None)), strict=False):
+            if element_type == UNKNOWN:  # As for other domains, and operators that are defined by a function.
+                results.append(self.declared.of(value))
+            elif agreed is None:
+                results.append((element_type, None))
+            else:
+                results.append((element_type, dims and [*dims[agreed], *[None] * len(dims)][: len(dims)]))
         element_type, shape = results[0]
         if (better := shapes.shape_of(node, inputs)) is not None:
             rest = shape if shape is not None and len(shape) == len(better) else better

@@ -15,13 +15,12 @@ from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.types import DTYPES, UNKNOWN
 
 Inferred = tuple[int, list[Size | None] | None]
-_REFUSALS = (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 
 
 def infer(
     node: ir.Node, inputs: Inputs, opsets: Mapping[str, int], answers: dict[Hashable, list[Fact] | None]
 ) -> list[Inferred] | None:
-    """The element type and shape of each output, or None if onnx cannot tell.
+    """The element type and shape of each output, None if onnx cannot tell, and none if it objects.
 
     ``answers`` remembers what onnx said, since layers repeat and each sweep asks again.
     """
@@ -89,7 +88,9 @@ def _ask(
     try:
         schema = onnx.defs.get_schema(op_type, opsets[domain], domain)
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
-    except (*_REFUSALS, ValueError, RuntimeError):
+    except onnx.shape_inference.InferenceError:
+        return []
+    except (onnx.defs.SchemaError, onnx.checker.ValidationError, ValueError, RuntimeError):
         return None
     return [Fact.of_type(found.get(name, onnx.TypeProto())) for name in proto.output]
 

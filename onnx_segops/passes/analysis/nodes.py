@@ -1,6 +1,6 @@
 """Small helpers over onnx-ir's nodes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -65,6 +65,19 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
         yield from graph.outputs
         for inner in graph:
             yield from reads(inner)
+
+
+def ancestry(
+    nodes: Iterable[ir.Node], seen: set[ir.Value], stop: Callable[[ir.Node], bool] = lambda node: False
+) -> Iterator[ir.Value]:
+    """The values, not yet ``seen``, that the nodes read at any remove, except through nodes that ``stop``."""
+    stack = list(nodes)
+    while stack:
+        for value in reads(stack.pop()):
+            if value not in seen:
+                seen.add(value)
+                stack += [node] if (node := value.producer()) and not stop(node) else []
+                yield value
 
 
 def readers(value: ir.Value, through: Collection[str]) -> Iterator[ir.Node]:

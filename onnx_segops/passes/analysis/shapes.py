@@ -1,5 +1,6 @@
 """Shape rules for the operators whose sizes onnx's own inference cannot relate to each other."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
@@ -16,9 +17,10 @@ _Shape = Sequence[Size | None] | None
 # The key in a node's ``meta`` that says that its num_segments is never -1.
 COUNTED = "segops.counted"
 TO_THE_END = 2**63 - 1
-_BROADCASTING = (
-    "Add Sub Mul Div Pow Mod Max Min Sum Mean Where Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor"
-)
+_BROADCASTING = """
+    Add Sub Mul Div Pow Mod Max Min Sum Mean PRelu Where
+    Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor
+"""
 
 
 def shape_of(node: ir.Node, inputs: Inputs) -> _Shape:
@@ -70,14 +72,27 @@ def _reshape(node: ir.Node, inputs: Inputs) -> _Shape:
     dims: list[Size | None] = []
     for axis, size in enumerate(target):
         old = shape[axis] if shape is not None and axis < len(shape) else None
-        if size == old or (size == 0 and not attribute(node, "allowzero", 0)):
-            dims.append(old)
-        else:
+        if attribute(node, "allowzero", 0):
             dims.append(size if sizes.never_negative(size) else None)
+        else:  # A zero keeps the old size, so a size that may be zero tells nothing by itself.
+            dims.append(old if size in (old, 0) else size if sizes.is_positive(size) else None)
     if shape is not None and dims.count(None) == 1:
-        others = sizes.product(dim for dim in dims if dim is not None)
-        dims[dims.index(None)] = sizes.quotient(sizes.product(shape), others)
+        others, axis = sizes.product(dim for dim in dims if dim is not None), dims.index(None)
+        if target[axis] == -1 or sizes.is_positive(others):
+            dims[axis] = sizes.quotient(sizes.product(shape), others)
     return dims
+
+
+def _einsum(node: ir.Node, inputs: Inputs) -> _Shape:
+    """onnxruntime broadcasts the axes that share a letter."""
+    terms, arrow, result = attribute(node, "equation", "").replace(" ", "").partition("->")
+    found: dict[str, list[Sizes]] = defaultdict(list)
+    for letters, tensor in zip(terms.split(","), inputs, strict=False):
+        if not arrow or "." in letters or (shape := _shape(tensor)) is None or len(shape) != len(letters):
+            return None
+        for letter, size in zip(letters, shape, strict=True):
+            found[letter].append((size,))
+    return [sizes.broadcast(*found[letter])[0] if letter in found else None for letter in result]
 
 
 def _squeeze(node: ir.Node, inputs: Inputs) -> _Shape:
@@ -90,7 +105,10 @@ def _concat(node: ir.Node, inputs: Inputs) -> _Shape:
     if len(shapes) != len(node.inputs) or len({len(shape) for shape in shapes}) != 1:
         return None
     axis = attribute(node, "axis", 0) % len(shapes[0])
-    return [sum(dims) if k == axis else None for k, dims in enumerate(zip(*shapes, strict=True))]
+    # onnxruntime does not compare the other sizes of a tensor that adds nothing.
+    sure = [shape for shape in shapes if sizes.is_positive(shape[axis])]
+    dims = [found[0] if len(set(found)) == 1 else None for found in zip(*sure[:1] or shapes, strict=True)]
+    return [*dims[:axis], sum(shape[axis] for shape in shapes), *dims[axis + 1 :]]
 
 
 def _range(node: ir.Node, inputs: Inputs) -> _Shape:
@@ -136,6 +154,7 @@ _RULES: dict[str, Callable[[ir.Node, Inputs], _Shape]] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),
     "Concat": _concat,
     "ConstantOfShape": lambda node, inputs: _content(inputs[0]),
+    "Einsum": _einsum,
     "Expand": _expand,
     "GatherScatterReduce": _scatter,
     "Range": _range,

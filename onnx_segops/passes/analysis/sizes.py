@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 _LONGEST = 64
@@ -86,6 +86,10 @@ def never_negative(size: Size) -> bool:
     return all(k >= 0 and not any(symbol.signed for symbol, _ in monomial) for monomial, k in terms(size))
 
 
+def is_positive(size: Size) -> bool:
+    return never_negative(size - 1)
+
+
 def quotient(size: Size, divisor: Size) -> Size | None:
     """The result of a division by a single term, if it leaves no remainder."""
     (monomial, k), *others = terms(divisor)
@@ -134,6 +138,17 @@ def broadcast_parts(size: Size) -> frozenset[Size]:
     """The sizes that were broadcast to give this one, or itself."""
     keys = [symbol.key for monomial, _ in terms(size) for symbol, _ in monomial]
     return keys[0] if isinstance(keys[0], frozenset) and size == unknown(keys[0]) else frozenset({size})
+
+
+def renamed(size: Size, keys: Mapping[Hashable, Hashable]) -> Size:
+    """The size with other unknowns, by their keys, in place of some."""
+
+    def of(symbol: Symbol) -> Size:
+        if isinstance(symbol.key, frozenset):
+            return _stretched({renamed(part, keys) for part in symbol.key})
+        return unknown(keys[symbol.key]) if symbol.key in keys and not symbol.signed else _of(symbol)
+
+    return sum(product([k, *(of(s) for s, n in monomial for _ in range(n))]) for monomial, k in terms(size))
 
 
 def _times(a: _Monomial, b: _Monomial) -> _Monomial:

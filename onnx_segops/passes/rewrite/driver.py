@@ -11,9 +11,11 @@ import onnx_ir as ir
 
 from onnx_segops.graph.builder import Builder
 from onnx_segops.graph.versions import import_domain
+from onnx_segops.passes.analysis.declarations import Trust
 from onnx_segops.passes.analysis.facts import Facts, TooFar
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.nodes import REPLACED, attribute, is_gone, kind, label, subgraphs
+from onnx_segops.passes.rewrite.checks import ShapeChecks
 from onnx_segops.passes.rewrite.editing import REPLACES, Names, release, remove, substitute
 from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite, only_if
 from onnx_segops.passes.rewrite.site import NearMiss
@@ -26,16 +28,33 @@ class Rewriter:
     def __init__(self, model: ir.Model, facts: Facts) -> None:
         self.count = 0
         self._model, self._facts, self._names = model, facts, Names(model)
+        self._checks = {
+            trust: ShapeChecks(model, self._names, trust) for trust in (Trust.NUMBERS, Trust.NAMES)
+        }
+        self._proven = facts
         self._reasons: dict[ir.Node, dict[str, str]] = defaultdict(dict)
         # Results of other nodes than the matched one. Their readers may come earlier, so they take a sort.
         self._deferred: dict[ir.Value, ir.Value] = {}
 
     def sweep(self, rules: Iterable[type[Rewrite]]) -> bool:
-        """Goes once over the graph and its subgraphs. Returns whether anything was replaced."""
+        """Goes over the graph and its subgraphs. Returns whether anything was replaced.
+
+        What can be proven comes first. What then takes the model's declarations is checked when it runs.
+        """
+        rules = list(rules)
+        changed = self._sweep(rules, self._proven)
+        for trust, checks in self._checks.items():
+            if trust in self._proven.declared.tempting and self._sweep(rules, checks.facts):
+                checks.insert()
+                changed = True
+        return changed
+
+    def _sweep(self, rules: list[type[Rewrite]], facts: Facts) -> bool:
         operators = set(map(kind, self._model.graph.all_nodes()))
         if not (rules := [rule for rule in rules if rule.pattern.may_match(operators)]):
             return False
-        self._facts.update()
+        self._facts = facts
+        facts.update()
         replaced = [node for node in _remaining(self._model.graph) if any(self._try(r, node) for r in rules)]
         remove(replaced)
         for old, new in self._deferred.items():
@@ -93,6 +112,8 @@ class Rewriter:
         assert graph is not None
         original, earlier = old.meta.get(REPLACES) or (label(old), ())
         heir.meta[REPLACES] = original, (*earlier, match.name)
+        if (checks := self._checks.get(self._facts.declared.trust)) is not None:
+            checks.note([old, *new])
         graph.insert_before(old, new)
         for value in old.outputs:
             if value in results:

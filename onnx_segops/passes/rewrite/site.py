@@ -53,10 +53,15 @@ class Site:
         return self.op.Concat(*parts, axis=0)
 
     def vector(self, value: ir.Value, length: Size | None = None) -> ir.Value:
-        """The elements as a 1-D tensor, broadcast to ``length`` unless they are known to be that many."""
+        """The elements as a 1-D tensor, broadcast to ``length`` unless they are declared to be that many.
+
+        That is no proof, so give a length only for an input whose length our operator checks.
+        """
         tensor = self.facts[value]
         vector = value if tensor.rank == 1 else self.op.Reshape(value, [-1])
-        return vector if length in (None, tensor.size) else self.op.Expand(vector, self.shape([length]))
+        if length is None or self.facts.declared.are_named_alike(length, tensor.size):
+            return vector
+        return self.op.Expand(vector, self.shape([length]))
 
     def scalar(self, number: float | None, like: ir.Value) -> ir.Value | None:
         return None if number is None else self.op.constant(number, self.facts[like].element_type)

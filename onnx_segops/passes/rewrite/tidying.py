@@ -1,5 +1,6 @@
 """The normalising passes that run around the rewrites."""
 
+from collections import ChainMap
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_segops.graph.builder import Builder
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import attribute, kind, operands, reads, subgraphs
+from onnx_segops.passes.analysis.nodes import ancestry, attribute, kind, operands, reads, subgraphs
 from onnx_segops.passes.analysis.sizes import Sizes
 from onnx_segops.passes.rewrite.editing import REPLACES, Names, release, remove, substitute
 from onnx_segops.passes.rewrite.site import NearMiss, Site
@@ -15,11 +16,35 @@ from onnx_segops.passes.rewrite.site import NearMiss, Site
 _MEASURES = ("Shape", "Size")
 
 
+def rename_shadows(model: ir.Model) -> None:
+    """Renames each tensor that has the name of one outside its subgraph, so that new nodes can read both."""
+    names = Names(model)
+
+    def visit(graph: ir.Graph, outer: ChainMap[str, ir.Value]) -> None:
+        own = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
+        for value in own:
+            if value.name and value.name in outer:
+                value.name = names(value.name)
+        scope = outer.new_child({value.name: value for value in own if value.name})
+        for inner in (inner for node in graph for inner in subgraphs(node)):
+            visit(inner, scope)
+
+    visit(model.graph, ChainMap())
+
+
 def inline_decided_branches(model: ir.Model, facts: Facts) -> None:
-    """Replaces each If whose condition is the same on every run by the branch that it takes."""
+    """Replaces each If whose condition is the same on every run by the branch that it takes.
+
+    An If stays where it hides from onnx's inference something that only the kernels accept, such as a limit
+    of shape [1] for Range: onnxruntime would no longer load the model.
+    """
     while choices := [node for node in model.graph.all_nodes() if kind(node) == "If"]:
         facts.update()
         decided = [(node, taken[0]) for node in choices if (taken := facts[operands(node)[0]].ints)]
+        for node in model.graph.all_nodes() if decided else ():
+            facts[node.outputs[0]]
+        hidden = set(ancestry((node for node in facts.refused if node.graph is not None), set()))
+        decided = [(node, condition) for node, condition in decided if hidden.isdisjoint(node.outputs)]
         if not decided:
             return
         names = Names(model)

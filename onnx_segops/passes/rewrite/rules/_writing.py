@@ -49,7 +49,7 @@ def weights(site: Site, rows: Lookup, count: Size) -> ir.Value | None:
         return functools.reduce(site.op.Mul, vectors)
     whole = functools.reduce(site.op.Mul, rows.weights)
     shapes = [site.facts[weight].shape or () for weight in rows.weights]
-    if any(shape[0] == count for shape in shapes):
+    if any(site.facts.declared.are_named_alike(shape[0], count) for shape in shapes):
         return whole
     return site.op.Expand(whole, site.shape([count, *[1] * (len(shapes[0]) - 1)]))
 

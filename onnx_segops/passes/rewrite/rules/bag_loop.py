@@ -71,7 +71,7 @@ class BagLoop(Rewrite):
         options = {"reduction": bag.reduction, "encoding": encoding}
         if rows is None:
             result = op.SegmentReduce(bag.rows, segments, empty, **options)
-        elif bag.weights is not None and facts[bag.weights].rows != count:
+        elif bag.weights is not None and not facts.declared.are_named_alike(facts[bag.weights].rows, count):
             weights = op.Slice(bag.weights, [0], self.shape([count]))
             result = op.EmbeddingBag(
                 rows.table, bag.rows, segments, weights, empty, wrap_negative=1, **options

@@ -3,6 +3,7 @@ import math
 import ml_dtypes
 import onnx_ir as ir
 
+from onnx_segops.passes.analysis.nodes import operands
 from onnx_segops.passes.analysis.sizes import product
 from onnx_segops.passes.patterns import idioms, scatters
 from onnx_segops.passes.patterns.expressions import one_of, v
@@ -96,4 +97,10 @@ class ScatterRows(Rewrite):
         column = idioms.constant_column(facts, index)
         if column is not None and idioms.along(facts, self.index, 0) is None:
             return data, self.op.constant(column)
-        return data, self.vector(index, None if facts[index].size == given[0] else facts[data].rows)
+        spread = facts.made_by(index, "Expand")  # In rows of one element, it is all that is left to see.
+        if spread and facts.declared.are_named_alike(
+            facts[source := operands(spread)[0]].size, facts[index].size
+        ):
+            index = idioms.elements(facts, source)
+        is_whole = facts.declared.are_named_alike(facts[index].size, given[0])
+        return data, self.vector(index, None if is_whole else facts[data].rows)

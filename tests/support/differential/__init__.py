@@ -1,0 +1,1 @@
+"""Each idiom in random surroundings: the original on stock onnxruntime, against optimized and lowered."""
