@@ -78,10 +78,8 @@ def _operators(bench: GpuBench, size: float) -> tuple[str, Rows]:
     rows: Rows = {}
     for name in _FAMILIES:
         for dtype, factor in ((np.float32, 1), (np.float16, 2)):
-            title, variant = (
-                f"{name}, {np.dtype(dtype)}",
-                Variant(dtype=dtype, size=_SIZES[name] * factor * size),
-            )
+            title = f"{name}, {np.dtype(dtype)}"
+            variant = Variant(dtype=dtype, size=_SIZES[name] * factor * size)
             rows[title] = functools.partial(_large, title, name, variant, bench)
     return f"{'workload':26}{'ms':>9}{'of copy':>9}{'vs torch':>11}{'deterministic':>15}", rows
 

@@ -59,6 +59,7 @@ class GpuBench(Bench):
     """On the emulated build, torch runs on the CPU, and the figures mean nothing."""
 
     profiles: bool = False
+    has_stock_peers = False
 
     @functools.cached_property
     def device(self) -> str:
@@ -91,10 +92,6 @@ class GpuBench(Bench):
             if event.device_time_total:
                 name = re.sub(r"void |\w+::|\(anonymous namespace\)::", "", event.key)[:70]
                 print(f"  {event.device_time_total / repeats:9.1f} µs {event.count // repeats:3} × {name}")
-
-    @property
-    def has_stock_peers(self) -> bool:
-        return False
 
     def tensor(self, array: np.ndarray) -> Any:
         return super().tensor(array).to(self.device)

@@ -34,9 +34,8 @@ def _measure(
         for _ in range(3):
             bench.compare(f"{name}: {kind}", call(), calls["eager"](), 1e-4)
     times = median_times(calls, 3 * bench.seconds)
-    best, peer = (
-        min(times.get(k, np.inf) for k in pair) for pair in (("ours", "graph"), ("eager", "compiled"))
-    )
+    best = min(times["ours"], times.get("graph", np.inf))
+    peer = min(times["eager"], times.get("compiled", np.inf))
     cells = (
         f"{times[kind] * 1e3:{width}.3f}" if kind in times else f"{'-':>{width}}"
         for kind, width in (("ours", 9), ("graph", 10), ("eager", 9), ("compiled", 10))

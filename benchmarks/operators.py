@@ -25,9 +25,8 @@ def _ragged(variant: Variant) -> tuple[Inputs, np.ndarray, np.ndarray]:
 
 def pack(variant: Variant, bench: Bench) -> Contest:
     inputs, lengths, data = _ragged(variant)
-    ours = bench.ours(
-        models.pack_segments(presence_mask=False, **inputs.types), {"segments": lengths, "data": data}
-    )
+    model = models.pack_segments(presence_mask=False, **inputs.types)
+    ours = bench.ours(model, {"segments": lengths, "data": data})
     peers = on_arrays(bench, torch_peers.pack, lengths, data)
     return _contest(ours, peers, inputs, data.nbytes, lambda: kernels.pack_segments(lengths, data)[0])
 
@@ -46,9 +45,8 @@ def merge(variant: Variant, bench: Bench) -> Contest:
     rows = inputs.ids(len(values), None)
     ours = bench.ours(models.merge_selected_rows(**inputs.types), {"rows": rows, "values": values})
     peers = on_arrays(bench, torch_peers.merge, rows, values)
-    return _contest(
-        ours, peers, inputs, total_bytes(rows, values), partial(kernels.merge_selected_rows, rows, values)
-    )
+    numpy = partial(kernels.merge_selected_rows, rows, values)
+    return _contest(ours, peers, inputs, total_bytes(rows, values), numpy)
 
 
 def resize(mode: str, layout: str, variant: Variant, bench: Bench, scale: float = 2) -> Contest:
@@ -61,9 +59,8 @@ def resize(mode: str, layout: str, variant: Variant, bench: Bench, scale: float 
     peers = on_arrays(bench, torch_peers.resize, x, scale, mode, layout == "NHWC")
     if bench.has_stock_peers and layout == "NCHW" and mode != "area" and x.dtype == np.float32:
         peers["onnxruntime Resize"] = bench.stock(onnx_peers.resize(mode, scale), {"X": x})
-    return _contest(
-        ours, peers, inputs, x.nbytes, partial(kernels.interpolate, x, scale, mode=mode, data_format=layout)
-    )
+    numpy = partial(kernels.interpolate, x, scale, mode=mode, data_format=layout)
+    return _contest(ours, peers, inputs, x.nbytes, numpy)
 
 
 def bag(variant: Variant, bench: Bench) -> Contest:
@@ -72,13 +69,10 @@ def bag(variant: Variant, bench: Bench) -> Contest:
     ids, starts = inputs.ids(40 * bags, len(table)), inputs.index(40 * np.arange(bags))
     feeds = {"table": table, "indices": ids, "segments": starts}
     ours = bench.ours(models.embedding_bag(encoding="starts", **inputs.types), feeds)
-    peers, read = (
-        on_arrays(bench, torch_peers.bag, table, ids, starts),
-        ids.nbytes + len(np.unique(ids)) * table[0].nbytes,
-    )
-    return _contest(
-        ours, peers, inputs, read, partial(kernels.embedding_bag, table, ids, starts, encoding="starts")
-    )
+    peers = on_arrays(bench, torch_peers.bag, table, ids, starts)
+    read = ids.nbytes + len(np.unique(ids)) * table[0].nbytes
+    numpy = partial(kernels.embedding_bag, table, ids, starts, encoding="starts")
+    return _contest(ours, peers, inputs, read, numpy)
 
 
 def segment_sum(variant: Variant, bench: Bench) -> Contest:
@@ -96,9 +90,8 @@ def scatter_sum(variant: Variant, bench: Bench) -> Contest:
     feeds = {"data": data, "index": index, "num_segments": np.array(count)}
     ours = bench.ours(models.scatter_reduce(num_segments=True, **inputs.types), feeds)
     peers = on_arrays(bench, torch_peers.scatter, data, index, count)
-    return _contest(
-        ours, peers, inputs, total_bytes(data, index), partial(kernels.scatter_reduce, *feeds.values())
-    )
+    numpy = partial(kernels.scatter_reduce, *feeds.values())
+    return _contest(ours, peers, inputs, total_bytes(data, index), numpy)
 
 
 def gather_scatter(variant: Variant, bench: Bench) -> Contest:
@@ -121,24 +114,21 @@ def softmax(as_segments: bool, variant: Variant, bench: Bench) -> Contest:
         feeds = {"data": data, "segments": inputs.index(np.bincount(index, minlength=count))}
     else:
         feeds = {"data": data, "index": index}
-    ours = bench.ours(
-        (models.segment_softmax if as_segments else models.scatter_softmax)(**inputs.types), feeds
-    )
+    build = models.segment_softmax if as_segments else models.scatter_softmax
+    ours = bench.ours(build(**inputs.types), feeds)
     peers = on_arrays(bench, torch_peers.softmax, data, index, count)
     if bench.has_stock_peers and data.dtype == np.float32:
         chain = onnx_peers.softmax(count, inputs.width, index.dtype)
         peers["onnxruntime ScatterND chain"] = bench.stock(chain, {"data": data, "index": index}, threads=1)
-    return _contest(
-        ours, peers, inputs, total_bytes(*feeds.values()), partial(kernels.scatter_softmax, data, index)
-    )
+    numpy = partial(kernels.scatter_softmax, data, index)
+    return _contest(ours, peers, inputs, total_bytes(*feeds.values()), numpy)
 
 
 def python_backend(variant: Variant, bench: Bench) -> Contest:
     _, lengths, data = _ragged(variant)
     ours = bench.ours(models.pack_segments(), {"segments": lengths, "data": data}, "python")
-    return Contest(
-        lambda: ours()[0], {"its numpy kernel": lambda: kernels.pack_segments(lengths, data)[0]}, None
-    )
+    peers = {"its numpy kernel": lambda: kernels.pack_segments(lengths, data)[0]}
+    return Contest(lambda: ours()[0], peers, None)
 
 
 Family = Callable[[Variant, Bench], Contest]

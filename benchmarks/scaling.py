@@ -13,9 +13,8 @@ import onnx
 
 from onnx_segops.benchmarks.harness import Bench, Call
 from onnx_segops.benchmarks.inputs import Variant
-from onnx_segops.benchmarks.memory import megabytes
 from onnx_segops.benchmarks.operators import FAMILIES
-from onnx_segops.benchmarks.timing import format_seconds, median_times
+from onnx_segops.benchmarks.timing import format_seconds, median_times, megabytes
 from onnx_segops.cli.display import print_table, with_progress
 
 

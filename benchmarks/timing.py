@@ -1,11 +1,13 @@
-"""Times rivals in turn, in one process."""
+"""Times rivals in turn, in one process, and reads that process's memory as Linux counts it."""
 
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 _SHORTEST_SAMPLE = 1e-3
+_STATUS = Path("/proc/self/status")
 
 
 def median_times(
@@ -36,3 +38,11 @@ def format_seconds(seconds: float) -> str:
     if seconds < 1e-4:
         return f"{seconds * 1e6:.1f} µs"
     return f"{seconds * 1e3:.{2 if seconds < 1e-2 else 1}f} ms"
+
+
+def megabytes(field: str, base: float | None = 0) -> float | None:
+    """A field such as VmRSS or VmHWM, less ``base``. None on other systems."""
+    if base is None or not _STATUS.exists():
+        return None
+    line = next(line for line in _STATUS.read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) * 1024 / 1e6 - base

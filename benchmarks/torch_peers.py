@@ -23,12 +23,8 @@ def on_arrays(bench: Bench, peers: Callable[..., Peers], *arguments: Any) -> Pee
 
 def _slots(torch: Any, lengths: Any) -> Any:
     """Where each row lies in the padded batch. Peers are given this outside the timing."""
-    return (
-        (torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None])
-        .flatten()
-        .nonzero()
-        .flatten()
-    )
+    is_filled = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
+    return is_filled.flatten().nonzero().flatten()
 
 
 def pack(torch: Any, lengths: Any, data: Any) -> Peers:

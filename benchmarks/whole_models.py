@@ -79,8 +79,7 @@ def measure(export: Export, bench: Bench, size: float) -> ModelResult:
     after = optimize(before)
     feeds, single = ({name: array for name, (array, _) in model.inputs(s).items()} for s in (size, 0))
     eager = functools.partial(torch.no_grad()(module), *map(torch.from_numpy, feeds.values()))
-    calls: dict[str, Call] = {"eager": eager}
-    calls["after"] = bench.ours(after, feeds)
+    calls: dict[str, Call] = {"eager": eager, "after": bench.ours(after, feeds)}
     compare(f"{export.name}: eager torch", calls["after"]()[0], calls["eager"]().numpy(), 1e-4)
     times = median_times(calls, 2 * bench.seconds, least_rounds=7)
     singles = median_times(

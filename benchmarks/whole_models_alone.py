@@ -12,8 +12,7 @@ import numpy as np
 import onnx
 
 from onnx_segops.benchmarks.harness import Bench
-from onnx_segops.benchmarks.memory import megabytes
-from onnx_segops.benchmarks.timing import median_times, time_once
+from onnx_segops.benchmarks.timing import median_times, megabytes, time_once
 
 _LONG_RUN = 0.5  # seconds
 

@@ -25,10 +25,8 @@ def draw(results: Sequence[ModelResult], threads: int, path: Path, image_format:
         axes.annotate(speedup, (result.before * 1e3, row), (8, 0), textcoords="offset points", va="center")
     for field, label, colour, marker in _SERIES:
         times = [getattr(result, field) * 1e3 for result in results]
-        size = 22 if field == "eager" else 60
-        axes.scatter(
-            times, rows, size, colour, marker=marker, label=label, zorder=4 if field == "eager" else 3
-        )
+        size, layer = (22, 4) if field == "eager" else (60, 3)
+        axes.scatter(times, rows, size, colour, marker=marker, label=label, zorder=layer)
     axes.set_xscale("log")
     axes.set_xlim(right=5e3 * max(result.before for result in results))
     axes.xaxis.set_major_formatter("{x:,g}")

@@ -1,8 +1,8 @@
 """The torch models of the whole-model suite, and their inputs. Needs torch and PyTorch Geometric."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -113,7 +113,6 @@ def models(rows: int = 100_000) -> list[Model]:
     An exporter is left out where it fails or is wrong: dynamo cannot add GAT's self loops, and the legacy
     one freezes the number of pooled graphs and turns index_add into an overwrite.
     """
-    partial = functools.partial
 
     def bag(name: str, mode: str, weighted: bool = False) -> Model:
         build = partial(nn.EmbeddingBag, rows, WIDTH, mode=mode)

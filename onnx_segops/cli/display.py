@@ -1,13 +1,16 @@
-"""Tables and progress bars."""
+"""Tables, progress bars, and what ``optimize`` and ``diagnose`` found."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+import click
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+from onnx_segops.passes.analysis.findings import Finding
 
 Item = TypeVar("Item")
 
@@ -38,3 +41,19 @@ def with_progress(items: Sequence[Item], describe: Callable[[Item], str]) -> Ite
         for number, item in enumerate(items):
             progress.update(task, completed=number, description=describe(item), refresh=True)
             yield item
+
+
+def print_findings(findings: Sequence[Finding], done: bool) -> None:
+    """``done`` says whether the rewrites have been made, or are only possible."""
+    headings = {
+        "rewrite": "Rewritten" if done else "onnx-segops optimize can rewrite",
+        "left": "Left alone",
+        "wrong": "Known to be exported wrongly (optimize keeps these results)",
+        "risk": "At risk in the original" if done else "At risk",
+    }
+    for kind, heading in headings.items():
+        if chosen := [finding for finding in findings if finding.kind == kind]:
+            click.echo(f"{heading}:")
+        for finding in chosen:
+            rule = f" [{finding.rule}]" if finding.rule else ""
+            click.echo(f"  {finding.node}{' ->' if kind == 'rewrite' else ':'} {finding.message}{rule}")

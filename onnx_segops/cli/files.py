@@ -8,11 +8,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
+import onnx
 
-from onnx_segops.errors import InvalidInputError
+from onnx_segops.errors import InvalidInputError, InvalidModelError
+from onnx_segops.graph.files import ModelFile, extent_of, external_files, external_tensors, read_model
+from onnx_segops.graph.graphs import copy_of
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+_ALIGNMENT = 1 << 16  # So that onnxruntime can still map the weights, on Windows too.
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -52,3 +56,82 @@ def whole_file(path: Path) -> Iterator[Path]:
 
 def report_written(path: Path) -> None:
     click.echo(f"Wrote {click.format_filename(path)}.")
+
+
+def files_of(source: ModelFile) -> list[Path]:
+    """The model's file, and those of its external data."""
+    return [source.path, *(source.path.parent / location for location in external_files(source.model))]
+
+
+def check_target(source: ModelFile, target: Path, *also_read: Path) -> None:
+    """Refuses a target that cannot be written, or that would overwrite something that is read."""
+    own = files_of(source)
+    check_output(target, [*own, *also_read])
+    if len(own) > 1:
+        check_output(_data_file(target), [*own, *also_read])
+
+
+def write_model(model: onnx.ModelProto, source: Path, target: Path) -> None:
+    """External data is streamed into a file of the target's own, so that it outlives the source's.
+
+    Two files cannot be replaced in one step. So where the data file exists, the target first moves to a
+    spare one: however the process ends, the target is the old model or the new one, with its own data.
+    """
+    if not external_files(model):
+        with whole_file(target) as partial:
+            partial.write_bytes(model.SerializeToString())
+        return
+    data = _data_file(target)
+    spare = data.with_suffix(f".{secrets.token_hex(4)}.data")
+    created, mode = [], data.stat().st_mode if data.exists() else None
+    try:
+        if os.path.lexists(data):
+            created.append(spare)
+            _write_pair(model, source, target, spare, mode)
+            data.unlink()
+        created.append(data)
+        _write_pair(model, source, target, data, mode)
+    finally:
+        for path in created:
+            if not _uses(target, path):
+                path.unlink(missing_ok=True)
+
+
+def _data_file(target: Path) -> Path:
+    real = Path(os.path.realpath(target))
+    if not real.parent.samefile(target.parent):
+        raise InvalidInputError(
+            f"'{target}' links to another folder, and external data can lie in only one: name '{real}'"
+        )
+    if not real.name.isprintable():
+        raise InvalidInputError(f"{real.name!r} is not plain text, as the name of external data must be")
+    return target.with_name(f"{real.name}.data")
+
+
+def _uses(target: Path, data: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError, InvalidModelError):
+        return data.name in external_files(read_model(target.read_bytes()))
+    return False
+
+
+def _write_pair(model: onnx.ModelProto, source: Path, target: Path, data: Path, mode: int | None) -> None:
+    """The data file is in place before the model that names it."""
+    model, spans = copy_of(model), {}
+    with whole_file(data) as partial, open(partial, "wb") as joined:
+        if mode is not None:
+            partial.chmod(mode)
+        for location in sorted(external_files(model)):
+            start = joined.seek(-joined.tell() % _ALIGNMENT, 1)
+            with open(source.parent / location, "rb") as part:
+                shutil.copyfileobj(part, joined, 1 << 22)
+            spans[location] = (start, joined.tell())
+        joined.truncate()  # An empty last file still has its offset inside.
+    for tensor in external_tensors(model):
+        location, offset, length = extent_of(tensor)
+        start, end = spans[location]
+        length = end - start - offset if length is None else length
+        tensor.ClearField("external_data")
+        for key, value in (("location", data.name), ("offset", start + offset), ("length", length)):
+            tensor.external_data.add(key=key, value=str(value))
+    with whole_file(target) as partial:
+        partial.write_bytes(model.SerializeToString())

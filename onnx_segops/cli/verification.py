@@ -61,9 +61,8 @@ def _difference(found: Any, expected: Any, tolerance: float | None) -> str | Non
     if isinstance(expected, list):
         if len(found) != len(expected):
             return f"has {len(found)} elements, and had {len(expected)}"
-        return next(
-            filter(None, (_difference(a, b, tolerance) for a, b in zip(found, expected, strict=True))), None
-        )
+        differences = (_difference(a, b, tolerance) for a, b in zip(found, expected, strict=True))
+        return next(filter(None, differences), None)
     if not isinstance(expected, np.ndarray):
         return None if found == expected else "differs"
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):

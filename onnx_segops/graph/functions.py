@@ -44,6 +44,11 @@ def functions_using(model: onnx.ModelProto, wanted: Callable[[FunctionKey], bool
     return frozenset(found)
 
 
+def our_callers(model: onnx.ModelProto) -> frozenset[FunctionKey]:
+    """The local functions that hold an ``ai.segops`` node, at any remove."""
+    return functions_using(model, lambda key: key[0] == DOMAIN)
+
+
 def check_expansion(model: onnx.ModelProto) -> None:
     """A few functions that each call the next twice stand for any number of nodes."""
     sizes: dict[FunctionKey, int] = {}

@@ -12,13 +12,7 @@ import onnx
 from onnx import helper
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.graph.functions import (
-    FunctionKey,
-    calls_by_function,
-    check_expansion,
-    functions_using,
-    key_of,
-)
+from onnx_segops.graph.functions import FunctionKey, calls_by_function, check_expansion, key_of, our_callers
 from onnx_segops.graph.graphs import (
     STANDARD_DOMAINS,
     Namer,
@@ -29,12 +23,6 @@ from onnx_segops.graph.graphs import (
     subgraphs,
     walk_nodes,
 )
-from onnx_segops.schemas.signature import DOMAIN
-
-
-def our_callers(model: onnx.ModelProto) -> frozenset[FunctionKey]:
-    """The local functions that hold an ``ai.segops`` node, at any remove."""
-    return functions_using(model, lambda key: key[0] == DOMAIN)
 
 
 def inline_users(model: onnx.ModelProto, in_place: bool = False) -> onnx.ModelProto:

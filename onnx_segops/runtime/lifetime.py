@@ -1,6 +1,7 @@
 """Sessions at the interpreter's exit and in a forked child, where onnxruntime's own abort or hang."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import sys
@@ -8,11 +9,14 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, TypeVar
 
+from onnx_segops.runtime.failures import OriginalError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+Callback = Callable[[Any, Any, str], None]
 
 _LONGEST_WAIT_SECONDS = 10
 
@@ -21,7 +25,7 @@ creation_lock = threading.RLock()
 # The thread that is shutting the interpreter down, once one is.
 exiting_thread: int | None = None
 # A token for each ``run_async`` whose callback has not yet returned.
-unanswered: set[object] = set()
+_unanswered: set[object] = set()
 
 _awaited: set[CodeType] = set()
 _native_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -42,6 +46,30 @@ def stop_if_exiting() -> None:
         raise SystemExit
 
 
+@contextlib.contextmanager
+def answering(callback: Callback, feeds: dict[str, Any], original_error: OriginalError) -> Iterator[Callback]:
+    """Gives the callback for a ``run_async`` that the block starts. The interpreter's exit waits for it."""
+    token = object()
+
+    def report(results: Any, data: Any, error: str) -> None:
+        feeds.clear()  # onnxruntime reads the arrays without holding them, so they live until here.
+        try:
+            callback(results, data, str(original_error(error) or error))
+        except SystemExit:  # As in any other thread.
+            pass
+        except BaseException:  # It would abort the process.
+            traceback.print_exc()
+        finally:
+            _unanswered.discard(token)
+
+    _unanswered.add(token)
+    try:
+        yield report
+    except BaseException:
+        _unanswered.discard(token)
+        raise
+
+
 def wait_at_exit() -> None:
     """Puts the wait before every exit handler that has been registered so far."""
     atexit.unregister(_wait_for_runs)
@@ -57,7 +85,7 @@ def _wait_for_runs() -> None:
     global exiting_thread
     exiting_thread = threading.get_ident()
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    while (_is_any_running() or unanswered) and time.monotonic() < deadline:
+    while (_is_any_running() or _unanswered) and time.monotonic() < deadline:
         time.sleep(0.001)
 
 
@@ -68,7 +96,7 @@ def _is_any_running() -> bool:
 
 def _start_child() -> None:
     creation_lock.release()
-    unanswered.clear()
+    _unanswered.clear()
     for session in _native_sessions:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 

@@ -1,8 +1,5 @@
 """Reads our entries in ``onnxruntime.SessionOptions``."""
 
-import contextlib
-from collections.abc import Iterator
-
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidInputError
@@ -27,23 +24,6 @@ def config_entry(options: ort.SessionOptions, key: str) -> str | None:
         return str(options.get_session_config_entry(key))
     except RuntimeError:
         return None
-
-
-@contextlib.contextmanager
-def external_data_in(folder: str | None, options: ort.SessionOptions, keep: bool) -> Iterator[None]:
-    """Left in a caller's options, the folder would make their next model read this one's weights.
-
-    Our own can ``keep`` it, which spares the warning that onnxruntime logs on a change.
-    """
-    if folder is None or config_entry(options, EXTERNAL_DATA_ENTRY) == folder:
-        yield
-        return
-    options.add_session_config_entry(EXTERNAL_DATA_ENTRY, folder)
-    try:
-        yield
-    finally:
-        if not keep:
-            options.add_session_config_entry(EXTERNAL_DATA_ENTRY, "")
 
 
 def holds_our_provider(options: ort.SessionOptions) -> bool:

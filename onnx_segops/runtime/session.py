@@ -17,11 +17,9 @@ from onnx_segops.runtime import lifetime, pickling
 from onnx_segops.runtime.backends.choice import choose
 from onnx_segops.runtime.backends.interface import Backend, Providers, RunGraph
 from onnx_segops.runtime.binding import Binding
-from onnx_segops.runtime.callbacks import Callback, answering
 from onnx_segops.runtime.failures import InvalidArgument, translate
 from onnx_segops.runtime.feeds import BFLOAT16_TYPE, Feeds, for_keeping, run_with_bfloat16
-from onnx_segops.runtime.loading.opening import Arguments, opening, source_of, stamp
-from onnx_segops.runtime.loading.preparation import Prepared
+from onnx_segops.runtime.loading.opening import Arguments, Prepared, opening, source_of, stamp
 from onnx_segops.runtime.options import default_options
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.types import tensor_type_string
@@ -57,17 +55,9 @@ class InferenceSession(ort.InferenceSession):
         **kwargs: Any,
     ) -> None:
         source = source_of(path_or_bytes)
-        options = sess_options or default_options()
+        options, is_ours = sess_options or default_options(), sess_options is None
         arguments = Arguments(
-            source=source,
-            stamp=stamp(source),
-            options=options,
-            owns_options=sess_options is None,
-            providers=providers,
-            provider_options=provider_options,
-            backend=backend,
-            device_id=device_id,
-            others=kwargs,
+            source, stamp(source), options, is_ours, providers, provider_options, backend, device_id, kwargs
         )
         # A saved optimized model must keep its splits.
         self._open(arguments, not options.optimized_model_filepath, parsed_model(path_or_bytes))
@@ -259,7 +249,7 @@ class InferenceSession(ort.InferenceSession):
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        callback: Callback,
+        callback: lifetime.Callback,
         user_data: Any,
         run_options: ort.RunOptions | None = None,
     ) -> Any:
@@ -269,7 +259,7 @@ class InferenceSession(ort.InferenceSession):
             if arg.type == BFLOAT16_TYPE and arg.name in names:
                 raise InvalidArgument(f"run_async cannot return '{arg.name}', which is bfloat16: use run")
         feeds = {name: for_keeping(value) for name, value in self._feeds.normalise(input_feed).items()}
-        with answering(callback, feeds, self._backend.original_error) as report:
+        with lifetime.answering(callback, feeds, self._backend.original_error) as report:
             method = ort.InferenceSession.run_async
             return self._on_whole_graph(method, names, feeds, report, user_data, run_options)
 

@@ -1,4 +1,5 @@
 import dataclasses
+import importlib.util
 import json
 import re
 from pathlib import Path
@@ -10,9 +11,9 @@ from onnx_segops.benchmarks import operators, small_inputs, sweep, whole_models
 from onnx_segops.benchmarks.data_file import write_csv
 from onnx_segops.benchmarks.harness import Bench, Result, measure
 from onnx_segops.benchmarks.timing import format_seconds
+from onnx_segops.benchmarks.whole_models import Export, ModelResult
 from onnx_segops.cli.display import print_table, with_progress
 from onnx_segops.cli.files import NEW_FILE, whole_file
-from onnx_segops.cli.model_bench import run_models
 
 
 @click.command("bench")
@@ -39,9 +40,8 @@ def command(
     if (models and (is_sweep or csv_path)) or (chart and not models):
         raise click.UsageError("--chart needs --models, which does not go with --sweep or --csv")
     if models:
-        _write_json(
-            json_path, run_models(_matching(whole_models.exports(bench, size), only), bench, size, chart)
-        )
+        exports = _matching(whole_models.exports(bench, size), only)
+        _write_json(json_path, _run_models(exports, bench, size, chart))
         return
     suite = sweep.workloads(size) if is_sweep else operators.workloads(size) + small_inputs.workloads()
     chosen = _matching(suite, only)
@@ -58,6 +58,40 @@ def command(
             if csv_path:
                 with whole_file(csv_path) as partial:
                     write_csv(partial, results, threads)
+
+
+def _run_models(exports: list[Export], bench: Bench, size: float, chart: Path | None) -> list[ModelResult]:
+    if chart is not None and chart.suffix not in (".svg", ".png"):
+        raise click.BadParameter("expected a .svg or .png file", param_hint="--chart")
+    if chart is not None and importlib.util.find_spec("matplotlib") is None:
+        raise click.UsageError("--chart needs matplotlib: install onnx-segops[bench]")
+    results = [whole_models.measure(e, bench, size) for e in with_progress(exports, lambda e: e.name)]
+    headers = ["model", "before", "after", "eager torch", "faster than eager", "target"]
+    headers += ["MB before", "MB after", "MB, repeated", "batch 1"]
+    print_table(headers, [_model_row(result, judged=size == 1) for result in results])
+    click.echo(
+        f"\n{bench.threads} threads. Memory is the peak of one run; in repeated runs onnxruntime adds its "
+        "memory pattern. Batch 1 is the speed-up over stock onnxruntime on a single example."
+    )
+    if chart is not None:
+        from onnx_segops.benchmarks.whole_models_chart import draw
+
+        with whole_file(chart) as partial:
+            draw(results, bench.threads, partial, chart.suffix[1:])
+    return results
+
+
+def _model_row(result: ModelResult, judged: bool) -> list[str]:
+    missed = f" MISSED: {', '.join(result.misses)}" if result.misses else ""
+    memories = result.memory_before, result.memory_after, result.memory_repeated
+    return [
+        result.name,
+        *map(format_seconds, (result.before, result.after, result.eager)),
+        f"{result.ratio:.2f}×",
+        f"{result.target:.2g}×{missed}" if judged else "",
+        *("" if memory is None else f"{memory:.0f}" for memory in memories),
+        f"{result.single_speedup:.1f}×",
+    ]
 
 
 def _report(results: list[Result], bench: Bench, judged: bool) -> None:

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
+from onnx_segops.cli.display import print_findings
 from onnx_segops.cli.files import EXISTING_FILE
-from onnx_segops.cli.findings import print_findings
 from onnx_segops.graph.files import ModelFile
 from onnx_segops.graph.graphs import model_nodes
 from onnx_segops.passes.analysis.validation import validated

@@ -49,8 +49,7 @@ def _demonstrate(name: str, backends: list[str], folder: Path | None) -> list[st
     if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-4) for a, b in pairs):
         raise RuntimeError(f"the backends disagree on {name}")
     difference = f"{max(np.abs(a - b).max() for a, b in pairs):.1e}" if pairs else ""
-    times = median_times(
-        {b: partial(s.run, None, feeds) for b, s in sessions.items()}, seconds=0.2, least_rounds=3
-    )
+    calls = {backend: partial(session.run, None, feeds) for backend, session in sessions.items()}
+    times = median_times(calls, seconds=0.2, least_rounds=3)
     operators = ", ".join(dict.fromkeys(node.op_type for node in model.graph.node if node.domain == DOMAIN))
     return [name, operators, *(format_seconds(times[backend]) for backend in backends), difference]

@@ -6,12 +6,7 @@ import click
 
 from onnx_segops import __version__
 from onnx_segops.runtime.backends.choice import BACKENDS, why_unavailable
-from onnx_segops.runtime.backends.cuda.providers import (
-    CUDA_PROVIDER,
-    OUR_PROVIDER,
-    builtin_provider_works,
-    gpu_count,
-)
+from onnx_segops.runtime.backends.cuda import providers as cuda
 from onnx_segops.runtime.library import load_library
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION, SIGNATURES
 
@@ -36,9 +31,9 @@ def command() -> None:
         cause = why_unavailable(backend)
         lines[f"backend {backend}"] = "available" if cause is None else f"unavailable: {cause}"
     if why_unavailable("cuda") is None:
-        provider = CUDA_PROVIDER if builtin_provider_works() else OUR_PROVIDER
+        provider = cuda.CUDA_PROVIDER if cuda.builtin_provider_works() else cuda.OUR_PROVIDER
         kind = "emulated " if load_library().cuda == "emulated" else ""
-        lines["backend cuda"] += f": {gpu_count()} {kind}GPUs, through {provider}"
+        lines["backend cuda"] += f": {cuda.gpu_count()} {kind}GPUs, through {provider}"
     for key, value in lines.items():
         click.echo(f"{key:24}{value}")
     if all(versions[name] for name in _RUNTIMES):

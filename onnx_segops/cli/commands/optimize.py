@@ -2,9 +2,8 @@ from pathlib import Path
 
 import click
 
-from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, report_written
-from onnx_segops.cli.findings import print_findings
-from onnx_segops.cli.model_files import check_target, write_model
+from onnx_segops.cli.display import print_findings
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_target, report_written, write_model
 from onnx_segops.cli.verification import verify
 from onnx_segops.graph.files import ModelFile
 from onnx_segops.passes.lower import make_portable

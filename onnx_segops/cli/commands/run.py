@@ -6,8 +6,7 @@ import numpy as np
 import onnxruntime as ort
 
 from onnx_segops.cli.arrays import parse_feed, read_feeds, write_arrays
-from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_output
-from onnx_segops.cli.model_files import files_of
+from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_output, files_of
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.graph.files import ModelFile
 from onnx_segops.passes.analysis.validation import validated

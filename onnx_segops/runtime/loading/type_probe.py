@@ -1,21 +1,13 @@
 """Asks onnxruntime for the types that onnx cannot infer, such as those after its own contrib ops."""
 
-from collections.abc import Sequence
-
 import onnx
 import onnxruntime as ort
 from onnx import helper
 
-from onnx_segops.graph.analysis import CheckedNode
 from onnx_segops.runtime.backends.interface import CPU_PROVIDER
 from onnx_segops.runtime.feeds import ELEMENT_TYPES_BY_STRING
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
-from onnx_segops.schemas.types import UNKNOWN
-
-
-def lacks_types(nodes: Sequence[CheckedNode]) -> bool:
-    return any(fact is not None and fact.element_type == UNKNOWN for node in nodes for fact in node.inputs)
 
 
 def declare_types(model: onnx.ModelProto, data_folder: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,11 +10,9 @@ import onnxruntime as ort
 
 from onnx_segops.errors import BackendUnavailableError, InvalidInputError
 from onnx_segops.graph.analysis import CheckedNode
-from onnx_segops.runtime.backends.cuda.binding import CudaBinding
-from onnx_segops.runtime.backends.cuda.checks import DeferredChecks, directly
-from onnx_segops.runtime.backends.cuda.graph_binding import GraphBinding
+from onnx_segops.runtime.backends.cuda.binding import CudaBinding, GraphBinding
 from onnx_segops.runtime.backends.cuda.graphs import Replays, refuse_sizes_from_data
-from onnx_segops.runtime.backends.cuda.library import wait_for_default_stream
+from onnx_segops.runtime.backends.cuda.library import DeferredChecks, wait_for_default_stream
 from onnx_segops.runtime.backends.cuda.providers import GPU_PROVIDERS, add_our_provider, require_cuda_provider
 from onnx_segops.runtime.backends.interface import Backend, NamedProviders, Providers, RunGraph
 from onnx_segops.runtime.binding import Binding
@@ -22,7 +21,7 @@ from onnx_segops.runtime.feeds import Feeds
 
 _WITHOUT_GRAPHS = {
     "run_async": ", which makes one run at a time",
-    # A later replay could overwrite the results: see graph_binding.py.
+    # A later replay could overwrite the results: see GraphBinding.
     "run_with_ortvaluevector": ": use a binding",
 }
 
@@ -36,7 +35,7 @@ class CudaBackend(Backend):
     def __init__(self, providers: NamedProviders, device: int) -> None:
         super().__init__(providers)
         self._device, self._is_on_cuda_provider = device, bool(providers)
-        self._checked: Callable[..., Any] = directly
+        self._checked: Callable[..., Any] = operator.call
         if self._is_on_cuda_provider:
             self._checked, self.wait_for_gpu = DeferredChecks(self._captures), wait_for_default_stream
 

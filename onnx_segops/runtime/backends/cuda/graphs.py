@@ -16,8 +16,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.graph.analysis import CheckedNode
+from onnx_segops.runtime.backends.cuda.binding import GraphBinding, Layout
 from onnx_segops.runtime.backends.cuda.device_arrays import DeviceArray
-from onnx_segops.runtime.backends.cuda.graph_binding import GraphBinding, Layout
 from onnx_segops.runtime.backends.cuda.graph_thread import GraphThread
 from onnx_segops.runtime.backends.cuda.library import wait_for_default_stream
 from onnx_segops.runtime.failures import InvalidArgument
@@ -181,9 +181,8 @@ class Replays:
 
     def _stage(self, names: Sequence[str], feeds: Mapping[str, Any]) -> _Staging:
         staging = _Staging(state.SessionIOBinding(self._native), {}, {})
-        gpu, cpu = (
-            ort.OrtDevice.make(*place)._get_c_device() for place in (("cuda", self.layout.gpu), ("cpu", 0))
-        )
+        gpu = ort.OrtDevice.make("cuda", self.layout.gpu)._get_c_device()
+        cpu = ort.OrtDevice.make("cpu", 0)._get_c_device()
         for name, value in feeds.items():
             is_array = isinstance(value, np.ndarray)
             shape = value.shape if is_array else value.shape()
@@ -228,6 +227,5 @@ def _placements(args: Sequence[Any], places: Sequence[Any]) -> dict[str, bool]:
 def _download(value: ort.OrtValue) -> np.ndarray:
     if (device := gpu_of(value)) == HOST:
         return to_array(value)
-    return DeviceArray(
-        device, value.data_ptr(), tuple(value.shape()), DTYPES[value.element_type()]
-    ).download()
+    array = DeviceArray(device, value.data_ptr(), tuple(value.shape()), DTYPES[value.element_type()])
+    return array.download()

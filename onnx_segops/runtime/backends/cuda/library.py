@@ -2,7 +2,10 @@
 
 import ctypes
 import functools
+import weakref
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
 
 from onnx_segops.runtime.failures import InvalidArgument
 from onnx_segops.runtime.library import load_library
@@ -36,3 +39,24 @@ def check(outcome: int) -> None:
 
 def wait_for_default_stream(device: int) -> None:
     check(cuda_library().SegopsWait(device))
+
+
+class DeferredChecks:
+    """Under CUDAExecutionProvider, reads the kernels' checks after a run, so that no node waits.
+
+    Our own provider does that itself. A session that ``captures`` CUDA graphs keeps their checks here, and
+    must make one run at a time.
+    """
+
+    def __init__(self, captures: bool) -> None:
+        self._library = cuda_library()
+        self._graph_checks = self._library.SegopsCreateGraphChecks() if captures else None
+        if captures:
+            weakref.finalize(self, self._library.SegopsReleaseGraphChecks, self._graph_checks).atexit = False
+
+    def __call__(self, run: Callable[..., Any], *args: Any) -> Any:
+        try:
+            check(self._library.SegopsBeginRun(self._graph_checks))
+            return run(*args)
+        finally:  # If the run has failed too, bad input is the likelier cause.
+            check(self._library.SegopsEndRun())

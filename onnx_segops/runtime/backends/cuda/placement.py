@@ -23,17 +23,13 @@ class _CpuBesideCudaProvider(CpuBackend):
 
 
 def _check_device(device: int) -> None:
-    if not 0 <= device < cuda.gpu_count():
-        raise InvalidInputError(
-            f"device_id is {device}, expected 0 to {cuda.gpu_count() - 1} (the GPUs here)"
-        )
+    if not 0 <= device < (count := cuda.gpu_count()):
+        raise InvalidInputError(f"device_id is {device}, expected 0 to {count - 1} (the GPUs here)")
 
 
 def _asks_for_graphs(named: NamedProviders) -> bool:
-    return any(
-        str(named.get(name, {}).get("enable_cuda_graph", 0)).lower() not in ("0", "false")
-        for name in GPU_PROVIDERS
-    )
+    settings = (named.get(name, {}).get("enable_cuda_graph", 0) for name in GPU_PROVIDERS)
+    return any(str(setting).lower() not in ("0", "false") for setting in settings)
 
 
 def place_where_possible(named: NamedProviders, device: int) -> Backend:
@@ -52,9 +48,8 @@ def place_where_possible(named: NamedProviders, device: int) -> Backend:
     if _asks_for_graphs(named):  # A replay would leave out the nodes on the CPU.
         _warn_once(f"enable_cuda_graph is ignored, since the {DOMAIN} operators run on the CPU")
         others.get(CUDA_PROVIDER, {}).pop("enable_cuda_graph", None)
-    return (
-        _CpuBesideCudaProvider(others) if cause is not None and CUDA_PROVIDER in named else CpuBackend(others)
-    )
+    backend = _CpuBesideCudaProvider if cause is not None and CUDA_PROVIDER in named else CpuBackend
+    return backend(others)
 
 
 def place_on_gpu(named: NamedProviders, device: int) -> Backend:
@@ -68,11 +63,9 @@ def place_on_gpu(named: NamedProviders, device: int) -> Backend:
     # The two cannot share a session. Given both, onnxruntime's runs our kernels and the standard ones.
     if (not named or CUDA_PROVIDER in named) and cuda.builtin_provider_works(device):
         others = {name: options for name, options in named.items() if name != OUR_PROVIDER}
-        options = (
-            named.get(CUDA_PROVIDER, {})
-            | cuda.device_option(device)
-            | ({"enable_cuda_graph": 1} if captures else {})
-        )
+        options = named.get(CUDA_PROVIDER, {}) | cuda.device_option(device)
+        if captures:
+            options["enable_cuda_graph"] = 1
         providers = (others or {CUDA_PROVIDER: {}, CPU_PROVIDER: {}}) | {CUDA_PROVIDER: options}
         return backend(providers, device)
     if named and OUR_PROVIDER not in named:
@@ -82,11 +75,9 @@ def place_on_gpu(named: NamedProviders, device: int) -> Backend:
         )
     for name in named.keys() - {OUR_PROVIDER, CPU_PROVIDER}:
         why = (
-            "it does not start here"
-            if name == CUDA_PROVIDER
-            else f"it cannot share a session with {OUR_PROVIDER}"
+            "does not start here" if name == CUDA_PROVIDER else f"cannot share a session with {OUR_PROVIDER}"
         )
-        _warn_once(f"{name} is not used, and standard operators run on the CPU: {why}")
+        _warn_once(f"{name} is not used, and standard operators run on the CPU: it {why}")
     return backend({}, device)
 
 

@@ -102,8 +102,7 @@ def builtin_provider_works(device: int = 0) -> bool:
     # Otherwise the provider finds the CUDA libraries that pip installed only if torch was imported first.
     with contextlib.redirect_stdout(io.StringIO()):
         ort.preload_dlls()
-    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
-    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "probe", [x], [y])
+    graph = onnx.parser.parse_graph("probe (float[1] x) => (float[1] y) { y = Relu(x) }")
     options = ort.SessionOptions()
     options.log_severity_level = 4
     try:
