@@ -1,5 +1,7 @@
 """Tables, progress bars, and what ``optimize`` and ``diagnose`` found."""
 
+import dataclasses
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -46,9 +48,10 @@ def with_progress(items: Sequence[Item], describe: Callable[[Item], str]) -> Ite
 def print_findings(findings: Sequence[Finding], done: bool) -> None:
     """``done`` says whether the rewrites have been made, or are only possible."""
     headings = {
+        "repaired": "Repaired",
         "rewrite": "Rewritten" if done else "onnx-segops optimize can rewrite",
         "left": "Left alone",
-        "wrong": "Known to be exported wrongly (optimize keeps these results)",
+        "wrong": "Known to be exported wrongly (optimize keeps these results, unless it repairs them)",
         "risk": "At risk in the original" if done else "At risk",
     }
     for kind, heading in headings.items():
@@ -57,3 +60,7 @@ def print_findings(findings: Sequence[Finding], done: bool) -> None:
         for finding in chosen:
             rule = f" [{finding.rule}]" if finding.rule else ""
             click.echo(f"  {finding.node}{' ->' if kind == 'rewrite' else ':'} {finding.message}{rule}")
+
+
+def print_json(findings: Sequence[Finding], **fields: object) -> None:
+    click.echo(json.dumps({**fields, "findings": [*map(dataclasses.asdict, findings)]}, indent=2))

@@ -22,9 +22,20 @@ from onnx_segops.runtime.session import InferenceSession
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 
-def verify(source: ModelFile, model: onnx.ModelProto, files: Sequence[Path], tolerance: float | None) -> None:
-    """Runs both on one thread, where ScatterND does not race. Raises if any result differs."""
-    before, after = (InferenceSession(m, _options(source.path), backend="cpu") for m in (source, model))
+def verify(
+    source: ModelFile,
+    model: onnx.ModelProto,
+    files: Sequence[Path],
+    tolerance: float | None,
+    repaired: onnx.ModelProto | None = None,
+) -> None:
+    """Runs both on one thread, where ScatterND does not race. Raises if any result differs.
+
+    ``repaired`` takes the place of the source's own model.
+    """
+    before, after = (
+        InferenceSession(m, _options(source.path), backend="cpu") for m in (repaired or source, model)
+    )
     names = [arg.name for arg in before.get_outputs()]
     for file in files:
         feeds = read_feeds([("", file)], before)

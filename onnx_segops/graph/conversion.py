@@ -1,16 +1,19 @@
 """Takes a model to onnx-ir and back without losing anything."""
 
+import copy
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.graph.graphs import remove_where, walk_graphs
+from onnx_segops.graph.graphs import copy_of, remove_where, walk_graphs
 
 
 def to_ir(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
-    """The model in topological order. ``proto`` may be changed."""
+    """The model in topological order. It shares its weights with ``proto``, which no edit changes."""
+    if any(graph.sparse_initializer for graph in walk_graphs(proto.graph)):
+        proto = copy_of(proto)
     for graph in walk_graphs(proto.graph):  # onnx-ir has no sparse tensors: they travel as empty dense ones.
         for sparse in graph.sparse_initializer:
             stand_in = graph.initializer.add(name=sparse.values.name, data_type=onnx.TensorProto.UNDEFINED)
@@ -20,6 +23,10 @@ def to_ir(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
         model.graph.sort()
     except (ValueError, RuntimeError) as error:
         raise InvalidModelError(f"cannot read the model's graph: {_root_cause(error)}") from error
+    for inner in model.graph.subgraphs():  # Renaming an initializer writes to its proto.
+        for value in inner.initializers.values():
+            if isinstance(value.const_value, ir.serde.TensorProtoTensor):
+                value.const_value = ir.serde.TensorProtoTensor(copy.deepcopy(value.const_value.raw))
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     if folder is not None:

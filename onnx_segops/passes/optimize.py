@@ -1,113 +1,196 @@
 """``optimize`` and ``diagnose``."""
 
+import logging
 from collections.abc import Collection, Set
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
+from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.analysis import analyse
+from onnx_segops.graph.authoring import OPSET
 from onnx_segops.graph.conversion import to_ir, to_proto
-from onnx_segops.graph.files import ModelSource, folder_of, read_model
+from onnx_segops.graph.files import ModelSource, folder_of, parsed_model, read_model
 from onnx_segops.graph.functions import FunctionKey, calls_by_function, functions_using, key_of
 from onnx_segops.graph.graphs import FINDING, copy_of, model_nodes, node_label
 from onnx_segops.graph.inlining import inline_functions, inline_users
+from onnx_segops.graph.opsets import raise_opset
 from onnx_segops.passes.analysis.declarations import Trust
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
+from onnx_segops.passes.analysis.origin import Origin, origin_of
 from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.lower import make_portable
-from onnx_segops.passes.patterns.hazards import TRIGGERS, hazards
 from onnx_segops.passes.rewrite import tidying
 from onnx_segops.passes.rewrite.driver import Rewriter
+from onnx_segops.passes.rewrite.repairing import Repairer, hazards_of, sightings
 from onnx_segops.passes.rewrite.rule import Stage
 from onnx_segops.passes.rewrite.rules import REWRITES
 from onnx_segops.schemas import DOMAIN
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass
 class Outcome:
-    """``model`` is None if there was nothing to rewrite."""
+    """``model`` is None if there was nothing to change."""
 
     model: onnx.ModelProto | None
     findings: list[Finding]
-    rewrites: int = 0
 
 
-def optimize(model: ModelSource) -> onnx.ModelProto:
+def optimize(model: ModelSource, *, repair: bool = False) -> onnx.ModelProto:
     """A copy of the model in which slow spellings of segment operations are replaced by our operators.
 
     It gives the same results on valid input. External data is not loaded, and stays where it is.
+
+    With ``repair``, a faulty export gets the meaning that it had in its framework. Each repair is logged as a
+    warning, and so is each ``wrong`` finding that remains.
     """
-    return rewrite(model).model or copy_of(read_model(model))
+    outcome = rewrite(model, repair)
+    for finding in outcome.findings:
+        if repair and finding.kind in ("repaired", "wrong"):
+            _log.warning("%s", finding)
+    if outcome.model is not None:
+        return outcome.model
+    return read_model(model) if (given := parsed_model(model)) is None else copy_of(given)
 
 
-def diagnose(model: ModelSource) -> list[Finding]:
-    """What ``optimize`` would rewrite, what it would leave and why, and signs of a faulty export."""
-    return rewrite(model).findings
+def diagnose(model: ModelSource, *, repair: bool = False) -> list[Finding]:
+    """What ``optimize`` would rewrite or repair, what it leaves and why, and signs of a faulty export."""
+    with validated(model) as proto:
+        job = _Job(proto, folder_of(model), origin_of(proto), repair)
+        found = _dismissal(job)
+        return _Attempt(job, _local_functions(proto)).findings if found is None else found
 
 
-def rewrite(source: ModelSource) -> Outcome:
-    """Rewrites the model, inlining no more local functions than it takes to get every rewrite."""
+def rewrite(source: ModelSource, repair: bool = False, fuse: bool = True) -> Outcome:
+    """Rewrites the model, inlining no more local functions than it takes to get every change.
+
+    Without ``fuse`` it only repairs.
+    """
     with validated(source) as proto:
-        return _rewrite(proto, folder_of(source))
+        job = _Job(proto, folder_of(source), origin_of(proto), repair, fuse)
+        if (found := _dismissal(job)) is not None:
+            return Outcome(None, found)
+        everything = _local_functions(proto)
+        best = _Attempt(job, everything)
+        findings = best.findings
+        if not best.changes:
+            return Outcome(None, findings)
+        calls = calls_by_function(proto)
+        likely = {key for key in everything if _may_match({name for _, name, _ in calls[key]})}
+        for fewer in dict.fromkeys([frozenset(), functions_using(proto, likely.__contains__) | likely]):
+            if fewer != everything and (other := _Attempt(job, fewer)).changes == best.changes:
+                best = other
+                break
+        is_portable = any(function.domain == DOMAIN for function in proto.functions)
+        return Outcome(make_portable(best.finish()) if is_portable else best.finish(), findings)
 
 
-def _rewrite(proto: onnx.ModelProto, folder: Path | None) -> Outcome:
-    analyse(inline_users(proto))
-    operators = {node.op_type for node in model_nodes(proto)}
-    if TRIGGERS.isdisjoint(operators) and not _may_match(operators):
-        return Outcome(None, [])
-    for node in model_nodes(proto):
+@dataclass(frozen=True)
+class _Job:
+    proto: onnx.ModelProto
+    folder: Path | None
+    origin: Origin
+    repair: bool
+    fuse: bool = True
+
+
+def _dismissal(job: _Job) -> list[Finding] | None:
+    """The findings, if the model is not worth a search or cannot be searched."""
+    analyse(inline_users(job.proto))
+    operators = {node.op_type for node in model_nodes(job.proto)}
+    if not any(rule.pattern.may_match(operators) for rule in (*REWRITES, *hazards_of(job.origin))):
+        return []
+    for node in model_nodes(job.proto):
         if any(given.HasField("sparse_tensor") or given.sparse_tensors for given in node.attribute):
             reason = "onnx-ir cannot read its sparse attribute, so the model was not looked at"
-            return Outcome(None, [Finding("left", node_label(node, FINDING, by_output=True), reason)])
-    everything = {key_of(function) for function in proto.functions if function.domain != DOMAIN}
-    best = _attempt(proto, folder, everything)
-    if best.model is None:
-        return best
-    calls = calls_by_function(proto)
-    likely = {key for key in everything if _may_match({name for _, name, _ in calls[key]})}
-    for fewer in dict.fromkeys([frozenset(), functions_using(proto, likely.__contains__) | likely]):
-        if fewer != everything and (outcome := _attempt(proto, folder, fewer)).rewrites == best.rewrites:
-            best.model = outcome.model
-            break
-    if best.model is not None and any(function.domain == DOMAIN for function in proto.functions):
-        best.model = make_portable(best.model)
-    return best
+            return [Finding("left", node_label(node, FINDING, by_output=True), reason)]
+    return None
+
+
+def _local_functions(proto: onnx.ModelProto) -> set[FunctionKey]:
+    return {key_of(function) for function in proto.functions if function.domain != DOMAIN}
 
 
 def _may_match(operators: Set[str]) -> bool:
     return any(rule.pattern.may_match(operators) for rule in REWRITES)
 
 
-def _attempt(proto: onnx.ModelProto, folder: Path | None, inlined: Collection[FunctionKey]) -> Outcome:
-    flattened = copy_of(proto)
-    inline_functions(flattened, inlined)
-    model = to_ir(flattened, folder)
-    tidying.rename_shadows(model)
-    facts, weights = Facts(model), tidying.used_initializers(model)
-    tidying.inline_decided_branches(model, facts)
-    declared = Facts(model, Trust.NAMES)
-    warnings = hazards(model, declared)
-    rewriter, before = Rewriter(model, facts), -1
-    while rewriter.count > before:
-        before = rewriter.count
-        for stage in Stage:
-            if rewriter.sweep(rule for rule in REWRITES if rule.stage is stage):
-                tidying.remove_unneeded(model, facts)
-                tidying.inline_decided_branches(model, facts)
-    if not rewriter.count:
-        return Outcome(None, [*rewriter.findings(), *warnings])
-    # A scatter that stays may be recognised only now that its index has a known shape.
-    known = {finding.node for finding in warnings}
-    findings = [
-        *rewriter.findings(),
-        *warnings,
-        *(f for f in hazards(model, declared) if f.node not in known),
-    ]
-    tidying.skip_copies(model, facts)
-    tidying.remove_unneeded(model, facts)
-    tidying.remove_initializers(weights, model)
-    tidying.reconcile_declared_shapes(model, facts)
-    return Outcome(to_proto(model, proto), findings, rewriter.count)
+class _Attempt:
+    """The model after repairs and rewrites, with some of its functions inlined. ``changes`` counts both."""
+
+    def __init__(self, job: _Job, inlined: Collection[FunctionKey]) -> None:
+        self._job, self._resized = job, set[str | None]()
+        proto = copy_of(job.proto) if inlined else job.proto
+        inline_functions(proto, inlined)
+        self._read(proto)
+        self.findings: list[Finding] = []
+        self.changes, obstacle = 0, None
+        seen = sightings(self._model, self._declared, job.origin)
+        if job.repair and any(sighting.is_repairable for sighting in seen):
+            obstacle = self._repair(proto)
+            # A repair may write a node whose risk ends with its rewrite.
+            rules = {sighting.hazard.name for sighting in seen}
+            seen = [s for s in sightings(self._model, self._declared, job.origin) if s.hazard.name in rules]
+        if job.fuse:
+            self._fuse()
+        if self.changes:
+            # A scatter that stays may be recognised only now that its index has a known shape.
+            known = {sighting.node for sighting in seen}
+            later = sightings(self._model, self._declared, job.origin)
+            seen += [sighting for sighting in later if sighting.node not in known]
+        self.findings += [sighting.finding(obstacle) for sighting in seen]
+
+    def finish(self) -> onnx.ModelProto:
+        model, facts = self._model, self._facts
+        tidying.skip_copies(model, facts)
+        tidying.remove_unneeded(model, facts)
+        tidying.remove_initializers(self._weights, model)
+        tidying.reconcile_declared_shapes(model, facts)
+        proto = to_proto(model, self._job.proto)
+        for declared, value in zip(proto.graph.output, model.graph.outputs, strict=True):
+            if value.name in self._resized:
+                dims = declared.type.tensor_type.shape.dim
+                for dim, size in zip(dims, facts[value].shape or [None] * len(dims), strict=False):
+                    dim.Clear()
+                    if isinstance(size, int):
+                        dim.dim_value = size
+        return proto
+
+    def _read(self, proto: onnx.ModelProto) -> None:
+        model = self._model = to_ir(proto, self._job.folder)
+        tidying.rename_shadows(model)
+        self._facts, self._weights = Facts(model), tidying.used_initializers(model)
+        tidying.inline_decided_branches(model, self._facts)
+        self._declared = Facts(model, Trust.NAMES)
+
+    def _repair(self, proto: onnx.ModelProto) -> str:
+        """Returns why a repair that applies may not have been made."""
+        if self._job.origin.opset < OPSET:
+            proto = copy_of(proto) if proto is self._job.proto else proto
+            try:
+                raise_opset(proto)
+            except InvalidModelError as error:
+                return str(error)
+            self._read(proto)
+        repairer = Repairer(self._model, self._job.origin)
+        repairer.run()
+        self.findings += repairer.changes
+        self.changes += repairer.count
+        self._resized = {value.name for value in repairer.resized}
+        self._facts, self._declared = Facts(self._model), Facts(self._model, Trust.NAMES)
+        return "the shapes that it takes are not known"
+
+    def _fuse(self) -> None:
+        rewriter, before = Rewriter(self._model, self._facts), -1
+        while rewriter.count > before:
+            before = rewriter.count
+            for stage in Stage:
+                if rewriter.sweep(rule for rule in REWRITES if rule.stage is stage):
+                    tidying.remove_unneeded(self._model, self._facts)
+                    tidying.inline_decided_branches(self._model, self._facts)
+        self.findings += rewriter.findings()
+        self.changes += rewriter.count

@@ -31,19 +31,19 @@ BECOMES = {
     "": {"ScatterReduce": 1},
 }
 WARNINGS = {
-    "bag_max_legacy": {("risk", "an empty bag gives -inf")},
-    "dlrm_legacy": {("risk", "an empty bag gives -inf")},
+    "bag_max_legacy": {("wrong", "an empty bag gives -inf")},
+    "dlrm_legacy": {("wrong", "an empty bag gives -inf")},
     "gat_legacy": {("risk", "clamped at zero")},
     "gat_noloops_legacy": {("risk", "clamped at zero")},
-    "gin_meanpool_legacy": {("risk", "frozen at 3")},
-    "gin_maxpool_legacy": {("risk", "frozen at 3"), ("wrong", "clamped at zero")},
-    "dense_batch_legacy": {("wrong", "offsets were frozen")},
-    "dense_batch_fixed_legacy": {("wrong", "offsets were frozen")},
+    "gin_meanpool_legacy": {("wrong", "frozen at 3")},
+    "gin_maxpool_legacy": {("wrong", "frozen at 3"), ("wrong", "clamped at zero")},
+    "dense_batch_legacy": {("wrong", "offsets were frozen"), ("risk", "padded batch is frozen")},
+    "dense_batch_fixed_legacy": {("wrong", "offsets were frozen"), ("risk", "padded batch is frozen")},
     "index_add_dynamo": {("risk", "race")},
     "lengths_sum_dynamo": {("risk", "race")},
     "index_add_legacy": {("wrong", "overwrite")},
     "lengths_sum_legacy": {("wrong", "overwrite")},
-    "scatter_mean_self_dynamo": {("risk", "overwrite")},
+    "scatter_mean_self_dynamo": {("wrong", "overwrite")},
     "scatter_mean_noself_dynamo": {("wrong", "overwrite")},
 }
 RUNS = [

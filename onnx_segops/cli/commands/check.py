@@ -3,8 +3,9 @@ from pathlib import Path
 
 import click
 
-from onnx_segops.cli.display import print_findings
+from onnx_segops.cli.display import print_findings, print_json
 from onnx_segops.cli.files import EXISTING_FILE
+from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.files import ModelFile
 from onnx_segops.graph.graphs import model_nodes
 from onnx_segops.passes.analysis.validation import validated
@@ -15,12 +16,20 @@ from onnx_segops.schemas.checker import check_model
 
 @click.command("check")
 @click.argument("model", type=EXISTING_FILE)
-def command(model: Path) -> None:
+@click.option("--strict", is_flag=True, help="Fail if MODEL is known to be exported wrongly.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def command(model: Path, strict: bool, as_json: bool) -> None:
     """Validate MODEL, and show what optimize would do and any signs of a faulty export."""
     given = ModelFile(model)
     with validated(given) as proto:
         check_model(given)
     counts = Counter(node.op_type for node in model_nodes(proto) if node.domain == DOMAIN)
-    listed = ", ".join(f"{count} {op}" for op, count in sorted(counts.items())) or "none"
-    click.echo(f"{click.format_filename(model)} is valid. {DOMAIN} nodes: {listed}.")
-    print_findings(diagnose(given), done=False)
+    name, findings = click.format_filename(model), diagnose(given)
+    if as_json:
+        print_json(findings, model=name, operators=dict(sorted(counts.items())))
+    else:
+        listed = ", ".join(f"{count} {op}" for op, count in sorted(counts.items())) or "none"
+        click.echo(f"{name} is valid. {DOMAIN} nodes: {listed}.")
+        print_findings(findings, done=False)
+    if strict and (faults := sorted({finding.rule for finding in findings if finding.kind == "wrong"})):
+        raise InvalidModelError(f"'{name}' was exported wrongly: {', '.join(faults)}")

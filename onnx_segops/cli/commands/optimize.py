@@ -1,8 +1,10 @@
+import contextlib
+import sys
 from pathlib import Path
 
 import click
 
-from onnx_segops.cli.display import print_findings
+from onnx_segops.cli.display import print_findings, print_json
 from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_target, report_written, write_model
 from onnx_segops.cli.verification import verify
 from onnx_segops.graph.files import ModelFile
@@ -29,21 +31,47 @@ from onnx_segops.passes.optimize import rewrite
 @click.option(
     "--portable", is_flag=True, help="Embed standard forms, so that stock onnxruntime runs TARGET too."
 )
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="Give a faulty export the meaning that it had in its framework. --verify then compares with the "
+    "original as repaired.",
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document, and the rest to standard error."
+)
 def command(
-    source: Path, target: Path, inputs: tuple[Path, ...], tolerance: float | None, portable: bool
+    source: Path,
+    target: Path,
+    inputs: tuple[Path, ...],
+    tolerance: float | None,
+    portable: bool,
+    repair: bool,
+    as_json: bool,
 ) -> None:
     """Replace the slow spellings of segment operations in SOURCE, and write TARGET."""
     if tolerance is not None and not inputs:
         raise click.UsageError("--tolerance needs --verify")
     given = ModelFile(source)
     check_target(given, target, *inputs)
-    outcome = rewrite(given)
-    if outcome.model is None:
-        click.echo("Nothing to rewrite.")
-    print_findings(outcome.findings, done=True)
-    model = outcome.model or given.model
-    model = make_portable(model) if portable else model
-    if inputs:
-        verify(given, model, inputs, tolerance)
-    write_model(model, source, target)
-    report_written(target)
+    outcome = rewrite(given, repair)
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        if outcome.model is None:
+            click.echo("Nothing to rewrite.")
+        print_findings(outcome.findings, done=True)
+        model = outcome.model or given.model
+        model = make_portable(model) if portable else model
+        if inputs:
+            is_repaired = any(finding.kind == "repaired" for finding in outcome.findings)
+            repaired = rewrite(given, repair, fuse=False).model if is_repaired else None
+            if is_repaired:
+                click.echo(
+                    "The original is wrong, so --verify compares with it as repaired, before any rewrite."
+                )
+            verify(given, model, inputs, tolerance, repaired)
+        write_model(model, source, target)
+        report_written(target)
+    if as_json:
+        print_json(
+            outcome.findings, model=click.format_filename(source), written=click.format_filename(target)
+        )

@@ -9,11 +9,12 @@ class Finding:
     """One remark on one node.
 
     ``kind`` is ``rewrite`` (the message names its replacement), ``left`` (a near miss), ``wrong`` (a known
-    faulty export) or ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export). ``rule``
-    names the rewrite, or the rewrites that followed one another, or the known fault.
+    faulty export), ``risk`` (it goes wrong on some inputs or settings, or may be a faulty export) or
+    ``repaired`` (a fault that ``repair=True`` corrects). ``rule`` names the rewrite, or the rewrites that
+    followed one another, or the known fault.
     """
 
-    kind: Literal["rewrite", "left", "wrong", "risk"]
+    kind: Literal["rewrite", "left", "wrong", "risk", "repaired"]
     node: str
     message: str
     rule: str = ""

@@ -80,6 +80,21 @@ def ancestry(
                 yield value
 
 
+def descendants(
+    values: Iterable[ir.Value], seen: set[ir.Value], owner_of: Callable[[Any], ir.Node | None]
+) -> Iterator[ir.Value]:
+    """The values and all that depend on them, in subgraphs and out of them, unless already ``seen``."""
+    stack = list(values)
+    while stack:
+        if (value := stack.pop()) not in seen:
+            seen.add(value)
+            yield value
+            for node in value.consumers():
+                stack += [*node.outputs, *(given for graph in subgraphs(node) for given in graph.inputs)]
+            if value.is_graph_output() and (owner := owner_of(value.graph)):
+                stack += owner.outputs
+
+
 def readers(value: ir.Value, through: Collection[str]) -> Iterator[ir.Node]:
     """The nodes that use the value, and those that use the results of the ones of the kinds ``through``."""
     seen, stack = set[ir.Node](), [value]

@@ -75,6 +75,11 @@ class Tensor:
         tensor.release()
         return copy
 
+    @property
+    def integers(self) -> np.ndarray | None:
+        """As ``array``, also for a small tensor that is computed from constants."""
+        return self.array if self.ints is None else np.array(self.ints, np.int64).reshape(self.shape)  # type: ignore[arg-type]
+
     @functools.cached_property
     def fill(self) -> float | None:
         if self.computed_fill is not None:

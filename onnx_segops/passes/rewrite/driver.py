@@ -23,10 +23,13 @@ from onnx_segops.schemas import DOMAIN
 
 
 class Rewriter:
-    """``count`` is the number of rewrites so far, those whose result was rewritten again included."""
+    """``count`` is the number of rewrites so far, those whose result was rewritten again included.
 
-    def __init__(self, model: ir.Model, facts: Facts) -> None:
-        self.count = 0
+    Every match has what is ``given`` among its attributes.
+    """
+
+    def __init__(self, model: ir.Model, facts: Facts, **given: object) -> None:
+        self.count, self._given = 0, given
         self._model, self._facts, self._names = model, facts, Names(model)
         self._checks = {
             trust: ShapeChecks(model, self._names, trust) for trust in (Trust.NUMBERS, Trust.NAMES)
@@ -88,7 +91,7 @@ class Rewriter:
             {value for value in node.outputs if value.uses() or value.is_graph_output()},
         )
         with contextlib.suppress(TooFar), self._facts.within_reach():
-            for _, bound in rule.pattern.find(self._facts, node, {}):
+            for _, bound in rule.pattern.find(self._facts, node, self._given):
                 match = rule(node, self._facts, Builder(lambda op: self._names(f"{first.name}/{op}")))
                 vars(match).update(bound)
                 try:
@@ -106,12 +109,13 @@ class Rewriter:
         return None
 
     def _replace(self, match: Rewrite, results: dict[ir.Value, ir.Value]) -> None:
-        """The operator takes the name and the description of the node that it replaces."""
+        """Our operator, or else the last node, takes the name and the description of the replaced node."""
         old, new = match.node, match.op.nodes
-        graph, heir = old.graph, next(node for node in reversed(new) if node.domain == DOMAIN)
+        graph, heir = old.graph, next((node for node in reversed(new) if node.domain == DOMAIN), new[-1])
         assert graph is not None
         original, earlier = old.meta.get(REPLACES) or (label(old), ())
-        heir.meta[REPLACES] = original, (*earlier, match.name)
+        if heir.domain == DOMAIN:
+            heir.meta[REPLACES] = original, (*earlier, match.name)
         if (checks := self._checks.get(self._facts.declared.trust)) is not None:
             checks.note([old, *new])
         graph.insert_before(old, new)
