@@ -169,6 +169,8 @@ def test_a_repaired_count_frees_the_declared_shapes():
     repaired = segops.optimize(onnx.shape_inference.infer_shapes(by_torch(model)), repair=True)
     y, n = session(repaired).run(None, {"x": np.float32([1, 2, 4]), "batch": np.array([0, 0, 2])})
     assert (y.tolist(), n) == ([3, 0, 4], 3)
+    y, n = session(repaired).run(None, {"x": np.float32([1, 2]), "batch": np.array([0, 0])})
+    assert (y.tolist(), n) == ([3], 1)
     assert not repaired.graph.output[0].type.tensor_type.shape.dim[0].HasField("dim_value")
 
 
