@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <cinttypes>
+#include <cstdio>
 #include <cstdlib>
 #include <new>
 
@@ -22,8 +24,25 @@ std::string wanted_instruction_set(const KernelInfo* info) {
   return config_entry(info, "segops.instruction_set").value_or(from_environment ? from_environment : "");
 }
 
+#ifdef __linux__
+// Whether Linux lists the address in a mapping that has no file behind it.
+bool is_anonymous(uintptr_t address) {
+  std::FILE* maps = std::fopen("/proc/self/maps", "re");
+  if (!maps) return false;
+  uintptr_t start = 0, end = 0, inode = 0;
+  constexpr char kLine[] = "%" SCNxPTR "-%" SCNxPTR " %*s %*s %*s %" SCNuPTR "%*[^\n]";
+  bool found = false;
+  while (!found && std::fscanf(maps, kLine, &start, &end, &inode) == 3) {
+    found = start <= address && address < end;
+  }
+  std::fclose(maps);
+  return found && inode == 0;
+}
+#endif
+
 // Rows of a large embedding table are read at random, and with small pages most reads also miss the TLB.
 // This is only a hint: it changes no contents, and kernels without it (before Linux 6.1) refuse it.
+// A table that is mapped from a file is left alone, since the hint would read all of it.
 void ask_for_huge_pages([[maybe_unused]] const KernelInfo* info) {
 #ifdef __linux__
   constexpr uintptr_t kHugePage = 2 << 20;
@@ -38,6 +57,7 @@ void ask_for_huge_pages([[maybe_unused]] const KernelInfo* info) {
   }
   check(api.GetTensorData(value, &data));
   const uintptr_t start = reinterpret_cast<uintptr_t>(data), first = ceil_div(start, kHugePage) * kHugePage;
+  if (!is_anonymous(first)) return;
   madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kHugePage * kHugePage, kCollapse);
 #endif
 }

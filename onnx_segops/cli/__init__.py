@@ -1,5 +1,6 @@
 """The ``onnx-segops`` command. Each module of ``commands`` defines one ``command``."""
 
+import errno
 import importlib
 import os
 import pkgutil
@@ -35,6 +36,9 @@ def main() -> None:
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        cause = str(error).strip() or "an allocation failed"
+        return cause if "out of memory" in cause else f"out of memory: {cause}"
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
     return str(error).strip() or type(error).__name__

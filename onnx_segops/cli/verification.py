@@ -13,9 +13,9 @@ import onnxruntime as ort
 from onnx_segops.benchmarks.harness import Bench
 from onnx_segops.benchmarks.timing import format_seconds, median_times
 from onnx_segops.cli.arrays import read_feeds
+from onnx_segops.cli.sessions import open_session
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.graph.files import ModelFile
-from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.runtime.session import InferenceSession
 
 # Sums change their order, so floats may differ by this much of the output's typical size plus their own.
@@ -34,7 +34,7 @@ def verify(
     ``repaired`` takes the place of the source's own model.
     """
     before, after = (
-        InferenceSession(m, _options(source.path), backend="cpu") for m in (repaired or source, model)
+        open_session(m, source.path, _options(), "cpu") for m in (repaired or source.model, model)
     )
     names = [arg.name for arg in before.get_outputs()]
     for file in files:
@@ -54,16 +54,17 @@ def verify(
         )
 
 
-def _options(source: Path) -> ort.SessionOptions:
+def _options() -> ort.SessionOptions:
     options = Bench(threads=1).options()
     options.log_severity_level = 4
-    options.add_session_config_entry(EXTERNAL_DATA_ENTRY, str(source.absolute().parent))
     return options
 
 
 def _results(session: InferenceSession, feeds: dict[str, np.ndarray], failure: str) -> list[Any]:
     try:
         return [*session.run(None, feeds), *session.fetch(feeds)]
+    except MemoryError:
+        raise
     except Exception as error:
         raise InvalidInputError(f"{failure}, so nothing was written: {error}") from None
 

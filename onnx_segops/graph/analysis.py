@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.graph.graphs import model_nodes, node_label, subgraphs, walk_graphs
 from onnx_segops.graph.inference import LARGEST_CONSTANT, infer_shapes
-from onnx_segops.graph.versions import newest_part
+from onnx_segops.graph.versions import UNSTATED, newest_part
 from onnx_segops.schemas import DOMAIN_VERSION, SIGNATURES
 from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.signature import DOMAIN, Signature, one_of
@@ -98,6 +98,7 @@ def _attribute_value(attribute: onnx.AttributeProto) -> Any:
 def _imported_version(model: onnx.ModelProto, used: bool) -> int:
     imports = [*model.opset_import, *(opset for f in model.functions for opset in f.opset_import)]
     versions = [opset.version for opset in imports if opset.domain == DOMAIN]
+    versions = [DOMAIN_VERSION if version == UNSTATED else version for version in versions]
     if used and not versions:
         raise InvalidModelError(
             f"the model uses {DOMAIN} but does not import it: add it to opset_import, as make_model does"

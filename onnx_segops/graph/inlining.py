@@ -23,6 +23,8 @@ from onnx_segops.graph.graphs import (
     subgraphs,
     walk_nodes,
 )
+from onnx_segops.graph.versions import UNSTATED
+from onnx_segops.schemas import DOMAIN
 
 
 def inline_users(model: onnx.ModelProto, in_place: bool = False) -> onnx.ModelProto:
@@ -74,6 +76,8 @@ def _adopt_opsets(model: onnx.ModelProto, function: onnx.FunctionProto) -> None:
         domain = _plain(opset.domain)
         import_opset(model, domain, opset.version)
         version = next(own.version for own in model.opset_import if _plain(own.domain) == domain)
+        if domain == DOMAIN and UNSTATED in (version, opset.version):
+            continue
         for node in walk_nodes(function.node) if version != opset.version else ():
             if _plain(node.domain) == domain and _since(node, version) != _since(node, opset.version):
                 raise _refusal(

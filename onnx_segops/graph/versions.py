@@ -5,10 +5,14 @@ from collections.abc import Iterable
 import onnx
 import onnx_ir as ir
 
-from onnx_segops.graph.graphs import import_opset
+from onnx_segops.graph.graphs import import_opset, model_nodes
 from onnx_segops.schemas import DOMAIN, SIGNATURES
 
 Node = onnx.NodeProto | ir.Node
+
+# onnxruntime writes this into a model that it saves, for each custom domain that the model did not import.
+# It states no version. Each node's own form says what it means, so the nodes tell which one is needed.
+UNSTATED = 1000
 
 
 def needed_version(nodes: Iterable[Node]) -> int:
@@ -31,6 +35,7 @@ def import_domain(model: onnx.ModelProto | ir.Model, nodes: Iterable[Node]) -> N
     The local functions that import the domain follow the model, as onnx's checker demands.
     """
     version = needed_version(nodes)
+    _state_version(model)
     if isinstance(model, onnx.ModelProto):
         import_opset(model, DOMAIN, version)
         for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
@@ -41,3 +46,18 @@ def import_domain(model: onnx.ModelProto | ir.Model, nodes: Iterable[Node]) -> N
         for versions in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
             if DOMAIN in versions:
                 versions[DOMAIN] = version
+
+
+def _state_version(model: onnx.ModelProto | ir.Model) -> None:
+    """Replaces onnxruntime's stand-in by the version that the model's nodes need."""
+    if isinstance(model, onnx.ModelProto):
+        for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+            for opset in imports:
+                if (opset.domain, opset.version) == (DOMAIN, UNSTATED):
+                    opset.version = needed_version(model_nodes(model))
+    elif model.opset_imports.get(DOMAIN) == UNSTATED:
+        graphs = (model.graph, *model.functions.values())
+        version = needed_version(node for graph in graphs for node in graph.all_nodes())
+        for graph in graphs:
+            if graph.opset_imports.get(DOMAIN) == UNSTATED:
+                graph.opset_imports[DOMAIN] = version

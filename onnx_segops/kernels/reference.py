@@ -1,5 +1,6 @@
 """The numpy kernels as operators of ``onnx.reference``."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx.reference
 from onnx.reference.op_run import OpRun
 
 from onnx_segops.graph.analysis import check_node, kept_outputs
+from onnx_segops.graph.external import load_external_data
 from onnx_segops.graph.files import read_model
 from onnx_segops.graph.graphs import node_label
 from onnx_segops.graph.inlining import inline_users
@@ -44,7 +46,7 @@ class ReferenceEvaluator(onnx.reference.ReferenceEvaluator):
         self, proto: Any, *args: Any, new_ops: list[type[OpRun]] | None = None, **kwargs: Any
     ) -> None:
         if isinstance(proto, str):
-            proto = onnx.load(proto)
+            proto = load_external_data(read_model(proto), Path(proto))
         if isinstance(proto, bytes | onnx.ModelProto):
             proto = inline_users(read_model(proto))
         kwargs["new_ops"] = list(dict.fromkeys([*(new_ops or ()), *_OPERATORS]))

@@ -13,7 +13,7 @@ OriginalError = Callable[[str], BaseException | None]
 
 _OURS = re.compile(rf"{re.escape(DOMAIN)}\.\w+ node .*|session config entry segops\..*", re.DOTALL)
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
-_OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|bad_alloc")
+_OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|bad_alloc|Cannot allocate memory")
 _SOURCE_LINE = re.compile(r"\S+\.(?:cc|h):\d+ .*\) (?=Failed to allocate)")
 _REFUSAL = re.compile(", expected |sums? to more than| is too large: |cannot be captured")
 _ASSUMPTION = re.compile(f"({assumptions.PREFIX}.*?){re.escape(assumptions.SUFFIX)}", re.DOTALL)

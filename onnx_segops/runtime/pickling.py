@@ -1,20 +1,18 @@
 """What it takes to open a session again in another process."""
 
-import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
 import onnxruntime as ort
-from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
-from onnx_segops.graph.files import external_files, read_model
-from onnx_segops.graph.graphs import model_tensors
+from onnx_segops.graph.external import external_files, folder_at, follow_links, load_external_data
+from onnx_segops.graph.files import read_model
+from onnx_segops.graph.formats import parse_text, text_format_of
 from onnx_segops.kernels.limits import LIMIT_ENTRY
-from onnx_segops.runtime.loading.opening import Arguments
+from onnx_segops.runtime.loading.opening import Arguments, Prepared
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry
 
 # More external data than this stays on disk. A protobuf cannot pass 2 GiB, and each worker would hold a copy.
@@ -56,10 +54,10 @@ class Recipe:
     keywords: dict[str, Any]
 
 
-def record(arguments: Arguments, files: set[str], options: ort.SessionOptions) -> Recipe:
+def record(arguments: Arguments, prepared: Prepared, options: ort.SessionOptions) -> Recipe:
     """The model travels by value, so that the copy depends on no file.
 
-    ``files`` hold its external data, and ``options`` are the session's copy.
+    ``options`` are the session's copy.
     """
     source = arguments.source
     if arguments.is_stale:
@@ -70,13 +68,15 @@ def record(arguments: Arguments, files: set[str], options: ort.SessionOptions) -
     properties = {name: getattr(options, name) for name in _PROPERTIES.split() if hasattr(options, name)}
     entries = {key: value for key in _ENTRIES.split() if (value := config_entry(options, key)) is not None}
     data = source if isinstance(source, bytes) else Path(source).read_bytes()
-    if files:
-        stated = config_entry(options, EXTERNAL_DATA_ENTRY) or ""
-        folder = Path(source).parent if isinstance(source, str) and not stated else Path(stated).absolute()
-        if len(data) + _size_of(folder, files) > _LARGEST_CARRIED:
-            entries[EXTERNAL_DATA_ENTRY] = os.fspath(folder)
+    if name := text_format_of(source):
+        data = parse_text(data, name, repr(source)).SerializeToString()
+    if prepared.data_files:
+        model, place = read_model(data), prepared.place or Path.cwd()
+        if len(data) + _size_of(folder_at(place), prepared.data_files) > _LARGEST_CARRIED:
+            entries[EXTERNAL_DATA_ENTRY] = follow_links(model, place)
         else:
-            data = _with_weights(read_model(data), folder)
+            load_external_data(model, place)
+        data = model.SerializeToString()
     return Recipe(data, properties, entries, keywords)
 
 
@@ -99,11 +99,3 @@ def _size_of(folder: Path, files: set[str]) -> int:
         if not (folder / name).is_file():
             raise FileNotFoundError(f"a copy of the session needs the model's weights in '{folder / name}'")
     return sum((folder / name).stat().st_size for name in files)
-
-
-def _with_weights(model: onnx.ModelProto, folder: Path) -> bytes:
-    for tensor in filter(uses_external_data, model_tensors(model)):
-        load_external_data_for_tensor(tensor, os.fspath(folder))
-        tensor.data_location = onnx.TensorProto.DEFAULT
-        del tensor.external_data[:]
-    return model.SerializeToString()

@@ -100,7 +100,7 @@ class InferenceSession(ort.InferenceSession):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the model again, with this session's backend and settings."""
-        recipe = pickling.record(self._arguments, self._prepared.data_files, self.get_session_options())
+        recipe = pickling.record(self._arguments, self._prepared, self.get_session_options())
         return pickling.reopen, (type(self), recipe)
 
     @property

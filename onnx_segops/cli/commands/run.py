@@ -7,12 +7,13 @@ import onnxruntime as ort
 
 from onnx_segops.cli.arrays import parse_feed, read_feeds, write_arrays
 from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_output, files_of
+from onnx_segops.cli.sessions import open_session
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.graph.files import ModelFile
+from onnx_segops.graph.formats import is_ort_format, named_format
 from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.tap import tap
 from onnx_segops.runtime.backends.choice import BACKENDS
-from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY
 from onnx_segops.runtime.session import InferenceSession
 
 
@@ -29,17 +30,13 @@ def command(
 
     Each of INPUTS is FILE.npz, NAME=FILE.npy, or a FILE.npy that is named after its input.
     """
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
-    options.add_session_config_entry(EXTERNAL_DATA_ENTRY, str(model.absolute().parent))
-    given = ModelFile(model)
-    with validated(given) as proto:
-        runnable = tap(proto, tapped) if tapped else proto
-    session = InferenceSession(runnable, options, backend=backend)
+    if output is not None and (text := named_format(output)):
+        raise InvalidInputError(f"cannot write '{output}' in the {text} format: results go to an .npz file")
+    session, read = _open(model, tapped, backend)
     files = [parse_feed(argument) for argument in inputs]
     feeds = read_feeds(files, session)
     if output is not None:
-        check_output(output, [*files_of(given), *(path for _, path in files)])
+        check_output(output, [*read, *(path for _, path in files)])
 
     results = dict(zip((arg.name for arg in session.get_outputs()), session.run(None, feeds), strict=True))
     slots = session.fetch(feeds)
@@ -53,6 +50,18 @@ def command(
         click.echo(_describe(name, value))
     if output is not None:
         write_arrays(output, {name: _plain(name, value) for name, value in results.items()})
+
+
+def _open(model: Path, tapped: tuple[str, ...], backend: str) -> tuple[InferenceSession, list[Path]]:
+    """The session, and the files that it reads."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    if is_ort_format(model) and not tapped:
+        return InferenceSession(model.read_bytes(), options, backend=backend), [model]
+    given = ModelFile(model)
+    with validated(given) as proto:
+        runnable = tap(proto, tapped) if tapped else proto
+    return open_session(runnable, model, options, backend), files_of(given)
 
 
 def _describe(name: str, value: Any) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_segops.errors import InvalidModelError
+from onnx_segops.graph.embedded import is_embedded
 from onnx_segops.passes.analysis.sizes import Size, Sizes, product
 from onnx_segops.schemas.types import DTYPES, UNKNOWN
 
@@ -66,14 +67,12 @@ class Tensor:
                 return tensor.numpy()
             except ValueError as error:
                 raise InvalidModelError(f"tensor '{self.same.name}' is damaged: {error}") from None
-        if not tensor.base_dir or tensor.nbytes > _LARGEST_READ_FROM_DISK:
+        is_weight = tensor.nbytes > _LARGEST_READ_FROM_DISK and not is_embedded(str(tensor.location))
+        if not tensor.base_dir or is_weight or self.element_type == ir.DataType.STRING:
             return None
-        try:
-            copy = tensor.numpy().copy()
-        except ValueError:  # onnx-ir refuses files that are links, as in download caches.
-            return None
-        tensor.release()
-        return copy
+        # The file has been checked. onnx-ir would refuse one that is a link, as in download caches.
+        flat = np.fromfile(tensor.path, DTYPES[self.element_type], tensor.size, offset=tensor.offset or 0)
+        return flat.reshape(tensor.shape.numpy())
 
     @property
     def integers(self) -> np.ndarray | None:

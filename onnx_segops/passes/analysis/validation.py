@@ -15,7 +15,8 @@ from google.protobuf.message import Message
 from onnx.defs import OpSchema
 
 from onnx_segops.errors import InvalidInputError, InvalidModelError
-from onnx_segops.graph.files import ModelSource, check_external_data, folder_of, read_model
+from onnx_segops.graph.external import check_external_data
+from onnx_segops.graph.files import ModelSource, path_of, read_model
 from onnx_segops.graph.functions import check_expansion
 from onnx_segops.graph.graphs import (
     ANY_NODE,
@@ -39,7 +40,7 @@ def validated(source: ModelSource) -> Iterator[onnx.ModelProto]:
     try:
         model = read_model(source)
         _validate(model)
-        check_external_data(model, folder_of(source))
+        check_external_data(model, path_of(source))
         yield model
     except (InvalidInputError, OSError, MemoryError):
         raise

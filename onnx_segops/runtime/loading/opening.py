@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -12,13 +13,16 @@ import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.analysis import analyse
-from onnx_segops.graph.files import ModelSource, external_files, read_model, require_graph
+from onnx_segops.graph.external import external_files, follow_links, has_linked_data
+from onnx_segops.graph.files import ModelSource, read_model, require_graph
+from onnx_segops.graph.formats import is_ort_format, text_format_of
 from onnx_segops.graph.functions import our_callers
 from onnx_segops.graph.graphs import copy_of, walk_nodes
 from onnx_segops.graph.inlining import inline_users
 from onnx_segops.runtime import lifetime
 from onnx_segops.runtime.backends.interface import Backend, Providers
 from onnx_segops.runtime.failures import translate
+from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.loading.type_probe import declare_types
 from onnx_segops.runtime.loading.views import Views, find_views, take_out
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry, holds_our_provider, output_limit
@@ -53,14 +57,22 @@ class Arguments:
 
 @dataclass
 class Prepared:
-    """``outputs`` holds the declared ones, or is None if onnxruntime sees the model as it was given."""
+    """``outputs`` holds the declared ones, or is None if onnxruntime sees the model as it was given.
+
+    ``place`` is the model's file, or the folder that was stated for its ``data_files``. ``data_folder`` is
+    where onnxruntime must look for them.
+    """
 
     source: str | bytes
     data_files: set[str] = field(default_factory=set)
+    place: Path | None = None
     outputs: dict[str, Fact] | None = None
     columns: dict[int, str] = field(default_factory=dict)
     views: Views = field(default_factory=Views)
     data_folder: str | None = None
+    follows_links: bool = False
+    # The model for onnxruntime to save, if ``source`` has edits that only this session understands.
+    to_save: bytes | None = None
 
 
 def source_of(source: ModelSource) -> str | bytes:
@@ -92,10 +104,14 @@ def opening(
         with lifetime.creation_lock, contextlib.ExitStack() as stack:
             prepared = _prepare(arguments, backend, run_only, parsed)
             providers = stack.enter_context(backend.loading(options))
-            stack.enter_context(_external_data_in(prepared.data_folder, options, arguments.owns_options))
+            keep = arguments.owns_options and not prepared.follows_links
+            stack.enter_context(_external_data_in(prepared.data_folder, options, keep))
             if holds_our_provider(options):  # Overriding it is what reused options need.
                 stack.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", "Specified 'providers'")
+            if prepared.to_save is not None:
+                stack.enter_context(_saved(prepared.to_save, options, providers, backend))
+                prepared.to_save = None
             yield prepared, providers
     except UnicodeDecodeError as error:  # Of a name, or of onnxruntime's message about one.
         text = error.object.decode(errors="replace")
@@ -110,7 +126,8 @@ def _external_data_in(folder: str | None, options: ort.SessionOptions, keep: boo
 
     Our own can ``keep`` it, which spares the warning that onnxruntime logs on a change.
     """
-    if folder is None or config_entry(options, EXTERNAL_DATA_ENTRY) == folder:
+    before = config_entry(options, EXTERNAL_DATA_ENTRY)
+    if folder is None or before == folder:
         yield
         return
     options.add_session_config_entry(EXTERNAL_DATA_ENTRY, folder)
@@ -118,7 +135,22 @@ def _external_data_in(folder: str | None, options: ort.SessionOptions, keep: boo
         yield
     finally:
         if not keep:
-            options.add_session_config_entry(EXTERNAL_DATA_ENTRY, "")
+            options.add_session_config_entry(EXTERNAL_DATA_ENTRY, before or "")
+
+
+@contextlib.contextmanager
+def _saved(
+    model: bytes, options: ort.SessionOptions, providers: Providers | None, backend: Backend
+) -> Iterator[None]:
+    """Has onnxruntime save this model, and not the one that is loaded in the block."""
+    if backend.replaces_nodes:
+        options.register_custom_ops_library(get_library_path())
+    ort.InferenceSession(model, options, providers, enable_fallback=0)
+    path, options.optimized_model_filepath = options.optimized_model_filepath, ""
+    try:
+        yield
+    finally:
+        options.optimized_model_filepath = path
 
 
 def _prepare(
@@ -129,7 +161,7 @@ def _prepare(
     ``parsed`` is the source as the caller holds it, if it does. That is neither changed nor kept.
     """
     source, options = arguments.source, arguments.options
-    if _is_ort_format(source):
+    if is_ort_format(source):
         if backend.replaces_nodes:
             raise InvalidModelError(
                 f"the {backend.name} backend cannot run a model in ORT format: use backend cpu"
@@ -137,13 +169,13 @@ def _prepare(
         return Prepared(source)
     folder = config_entry(options, EXTERNAL_DATA_ENTRY) or None
     model = read_model(source, folder) if parsed is None else require_graph(parsed, "the given model")
-    is_inlined = bool(our_callers(model))
-    if model is parsed and (is_inlined or _may_be_edited(model, backend)):
+    files = external_files(model)
+    place = _place(source, folder) if files else None
+    is_inlined, is_linked = bool(our_callers(model)), bool(place and has_linked_data(model, place))
+    if model is parsed and (is_inlined or is_linked or _may_be_edited(model, backend)):
         model = copy_of(model)
     nodes = analyse(inline_users(model, in_place=True) if is_inlined else model)
-    files = external_files(model)
-    if folder is None and isinstance(source, str) and files:
-        folder = os.path.dirname(source)
+    folder = follow_links(model, place) if place else folder
     needs_types = [node for node in nodes if backend.replaces_nodes or node.signature.name == "SplitByRef"]
     if any(fact and fact.element_type == UNKNOWN for node in needs_types for fact in node.inputs):
         declare_types(model, folder)
@@ -153,24 +185,29 @@ def _prepare(
 
     columns = {n.attrs["col"]: n.proto.output[0] for n in nodes if n.signature.name == "Fetch"}
     views = find_views(model.graph, nodes) if run_only else Views()
-    if not (is_inlined or columns or views or (nodes and backend.replaces_nodes)):
-        return Prepared(source, files)
+    is_edited = bool(columns or (nodes and backend.replaces_nodes))
+    if not (is_inlined or is_edited or views):
+        if not (text_format_of(source) or (is_linked and isinstance(source, bytes))):
+            return Prepared(source, files, place)
+        return Prepared(model.SerializeToString(), files, place, data_folder=folder, follows_links=is_linked)
 
+    to_save = model.SerializeToString() if is_edited and options.optimized_model_filepath else None
     outputs = {value.name: Fact.of_type(value.type) for value in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in columns.values() if n not in outputs)
     kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in views.parts]
     backend.rewrite(model, kept, options, run_only)
     take_out(model, views)
-    return Prepared(model.SerializeToString(), files, outputs, columns, views, folder)
+    return Prepared(
+        model.SerializeToString(), files, place, outputs, columns, views, folder, is_linked, to_save
+    )
+
+
+def _place(source: str | bytes, folder: str | None) -> Path | None:
+    if isinstance(source, str) and (folder is None or os.path.abspath(folder) == os.path.dirname(source)):
+        return Path(source)
+    return None if folder is None else Path(folder).absolute()
 
 
 def _may_be_edited(model: onnx.ModelProto, backend: Backend) -> bool:
     ours = (node for node in walk_nodes(model.graph.node) if node.domain == DOMAIN)
     return any(backend.replaces_nodes or node.op_type in _EDITED for node in ours)
-
-
-def _is_ort_format(source: str | bytes) -> bool:
-    if isinstance(source, bytes):
-        return source[4:8] == b"ORTM"
-    with open(source, "rb") as file:
-        return file.read(8)[4:] == b"ORTM"
