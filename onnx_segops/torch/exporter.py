@@ -1,14 +1,16 @@
 """``export``."""
 
+import contextlib
 import io
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 import torch
+import torch.nn.functional as F
 from torch.onnx.verification import verify_onnx_program
 
 from onnx_segops.errors import InvalidModelError
@@ -16,19 +18,35 @@ from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.torch import internals
+from onnx_segops.torch import arithmetic, internals, pooling, resizing
+from onnx_segops.torch.comparison import Comparison, Eager
+from onnx_segops.torch.guards import Sizes
+from onnx_segops.torch.inputs import Axis, Inputs
+from onnx_segops.torch.probing import needed
 from onnx_segops.torch.shapes import (
     assume_inputs_have_rows,
+    counting_axes,
     declare_fixed_sizes,
-    distinct_tensors,
-    dynamic_counts,
+    dynamic_shapes,
+    growing_axes,
     limited_inputs,
+    stated_axes,
+    unread_inputs,
 )
+from onnx_segops.torch.size_checks import insert_checks
 from onnx_segops.torch.translations import translation_table
 
 # The largest difference from eager that ``verify`` lets pass; torch's own check uses the same.
 _TOLERANCE = 5e-3
 _LARGEST_COPIED = 1 << 24
+_REPLACEMENTS: dict[Any, Any] = {
+    **pooling.REPLACEMENTS,
+    F.interpolate: resizing.interpolate,
+    torch.sym_max: arithmetic.extreme,
+    torch.sym_min: arithmetic.extreme,
+    torch.chunk: arithmetic.chunk,
+    torch.Tensor.chunk: arithmetic.chunk,
+}
 
 
 class _Program(torch.onnx.ONNXProgram):
@@ -42,12 +60,17 @@ def export(
     module: torch.nn.Module | torch.export.ExportedProgram,
     args: Any = (),
     f: str | os.PathLike[str] | io.BytesIO | None = None,
+    *,
+    check_inputs: Iterable[Any] | None = None,
     **options: Any,
 ) -> torch.onnx.ONNXProgram:
     """``torch.onnx.export`` with this domain's operators, followed by ``onnx_segops.optimize``.
 
     The options and the result are torch's. Without ``dynamic_shapes`` or ``dynamic_axes``, batch, node and
     edge counts are dynamic; ``dynamic_shapes={}`` fixes every size.
+
+    Each entry of ``check_inputs`` is like ``args``. If the model refuses one of them or the example, or
+    differs from eager on it, this raises InvalidModelError and writes no file.
     """
     if not options.pop("dynamo", True):
         warnings.warn(
@@ -57,18 +80,34 @@ def export(
     options["custom_translation_table"] = translation_table() | (
         options.get("custom_translation_table") or {}
     )
-    args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), options.pop("kwargs", None)
-    if not kwargs and args and isinstance(args[-1], dict):  # torch.onnx.export's convention.
-        args, kwargs = args[:-1], args[-1]
-    args, kwargs = distinct_tensors((args, kwargs or {}))
+    example = Inputs.of(args, options.pop("kwargs", None)).distinct()
+    if isinstance(module, torch.export.ExportedProgram) and module.example_inputs:
+        example = Inputs.of(*module.example_inputs)
+    further = [example.like(entry, f"check_inputs[{k}]") for k, entry in enumerate(check_inputs or ())]
 
-    with internals.deciding_branches(assume_inputs_have_rows):
-        translated = _translate(module, args, kwargs, options)
-    _check_complete(translated.model)
-    if DOMAIN in translated.model.opset_imports:  # torch keeps the first version above 1 that it meets.
-        import_domain(translated.model, translated.model.graph.all_nodes())
-    model = _optimized(translated.model) if options.get("optimize", True) else translated.model
-    program = _Program(model, translated.exported_program)
+    eager = Eager(module)
+    program, unread = _export(module, eager, example, options)
+    if (
+        not _is_stated(options)
+        and isinstance(module, torch.nn.Module)
+        and (limited := limited_inputs(program))
+    ):
+        warnings.warn(
+            f"the export holds only for some shapes of {', '.join(limited)}, since the model's code "
+            "depends on them. State in dynamic_shapes which sizes vary, and torch says what limits them",
+            stacklevel=2,
+        )
+    if unread:
+        warnings.warn(
+            f"no output depends on the values of {', '.join(unread)}. If the model keeps something from an "
+            "earlier call, as a layer with cached=True does, the export holds that as a constant",
+            stacklevel=2,
+        )
+    if check_inputs is not None:
+        labelled = {"the example": example} | {f"check_inputs[{k}]": x for k, x in enumerate(further)}
+        with Comparison(program, eager) as comparison:
+            for label, inputs in labelled.items():
+                comparison.require_agreement(inputs, label)
     if verify:
         _verify(program)
     if isinstance(f, io.BytesIO):
@@ -83,25 +122,70 @@ def export(
     return program
 
 
-def _translate(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any]) -> Any:
-    is_stated = options.get("dynamic_shapes") is not None or options.get("dynamic_axes") is not None
-    if is_stated or not isinstance(module, torch.nn.Module) or not (args or kwargs):
-        return torch.onnx.export(module, args, kwargs=kwargs, **options)
-    # torch marks the dynamic axes on the tensors themselves, and leaves the marks there if it fails.
-    own_args, own_kwargs = internals.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
-    dynamic = options | {"dynamic_shapes": dynamic_counts(module, own_args, own_kwargs)}
+def _is_stated(options: dict[str, Any]) -> bool:
+    return options.get("dynamic_shapes") is not None or options.get("dynamic_axes") is not None
+
+
+def _export(
+    module: Any, eager: Eager, example: Inputs, options: dict[str, Any]
+) -> tuple[_Program, list[str]]:
+    """Traces at size 2 where the example has 0 or 1, since torch takes those sizes as special cases."""
+    if isinstance(module, torch.export.ExportedProgram):
+        return _trace(pooling.retraced(module), eager, example, options, {})
+    if not isinstance(module, torch.nn.Module) or not example.leaves:
+        return _trace(module, eager, example, options, {})
+    stated = stated_axes(module, example, options) if _is_stated(options) else {}
+    axes = set(stated) if _is_stated(options) else counting_axes(example)
+    small = {axis for axis in axes if example.size(axis) < 2}
+
+    def trace(grown: set[Axis], dynamic: set[Axis]) -> tuple[_Program, list[str]]:
+        inputs = example.resized(dict.fromkeys(grown, 2))
+        shapes = {} if _is_stated(options) else {"dynamic_shapes": dynamic_shapes(module, inputs, dynamic)}
+        return _trace(module, eager, inputs, options | shapes, stated)
+
+    first = {axis for axis in small if axis[1] == 0}
+    if growing := growing_axes(eager, example, small):
+        # The example itself may be the special case, or lie on another side of a branch than its larger copy.
+        plans = [(growing, growing), (set(), growing)]
+        plans += [(growing & first, first)] if growing & first and growing - first else []
+        for grown, free in plans:
+            with contextlib.suppress(torch.onnx.OnnxExporterError):
+                program, unread = trace(grown, axes - small | free)
+                with Comparison(program, eager) as comparison:
+                    if comparison.reproduces(example):
+                        return program, unread
     try:
-        program: Any = torch.onnx.export(module, own_args, kwargs=own_kwargs, **dynamic)
+        return trace(set(), axes - small | first)
     except torch.onnx.OnnxExporterError:
-        program = torch.onnx.export(module, args, kwargs=kwargs, **options)
-    declare_fixed_sizes(program)
-    if limited := limited_inputs(program):
-        warnings.warn(
-            f"the export holds only for some shapes of {', '.join(limited)}, since the model's code "
-            "depends on them. State in dynamic_shapes which sizes vary, and torch says what limits them",
-            stacklevel=3,
-        )
-    return program
+        if _is_stated(options):
+            raise
+    return _trace(module, eager, example, options, {})
+
+
+def _trace(
+    module: Any, eager: Eager, example: Inputs, options: dict[str, Any], stated: dict[Axis, Any]
+) -> tuple[_Program, list[str]]:
+    """The finished program, and the inputs that it does not read."""
+    args, kwargs = example.call()
+    with (
+        internals.deciding_branches(assume_inputs_have_rows) as decisions,
+        internals.replacing_functions(_REPLACEMENTS),
+        internals.before_translation(arithmetic.make_exact),
+    ):
+        translated: Any = torch.onnx.export(module, args, kwargs=kwargs, **options)
+    declare_fixed_sizes(translated)
+    _check_complete(translated.model)
+    if DOMAIN in translated.model.opset_imports:  # torch keeps the first version above 1 that it meets.
+        import_domain(translated.model, translated.model.graph.all_nodes())
+    model = _optimized(translated.model) if options.get("optimize", True) else translated.model
+    program, unread = _Program(model, translated.exported_program), unread_inputs(model)
+    sizes = Sizes(program)
+    guards = sizes.guards(decisions, stated, came_traced=not isinstance(module, torch.nn.Module))
+    if example.leaves:
+        with Comparison(program, eager) as comparison:
+            guards = needed(guards, sizes, example, comparison)
+    insert_checks(model, guards, sizes)
+    return program, unread
 
 
 def _check_complete(model: ir.Model) -> None:

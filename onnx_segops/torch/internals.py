@@ -4,10 +4,13 @@ import contextlib
 import importlib
 import inspect
 import operator
-from collections.abc import Callable
-from typing import Any
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 from unittest import mock
 
+import sympy
 import torch
 
 TESTED_VERSIONS = ("2.13",)
@@ -28,31 +31,144 @@ def _find(module: str, name: str, parameters: tuple[str, ...] | None = None) -> 
 
 tree_leaves = _find("torch.utils._pytree", "tree_leaves")
 tree_map_only = _find("torch.utils._pytree", "tree_map_only")
+tree_flatten = _find("torch.utils._pytree", "tree_flatten")
+combine_args = _find("torch.export.dynamic_shapes", "_combine_args", ("f", "args", "kwargs"))
+map_with_shapes = _find("torch.export.dynamic_shapes", "_tree_map_with_path")
+UserError = _find("torch._dynamo.exc", "UserError")
 ValueRanges = _find("torch.utils._sympy.value_ranges", "ValueRanges")
 bound_sympy = _find("torch.utils._sympy.value_ranges", "bound_sympy")
 
 _SHAPES = "torch.fx.experimental.symbolic_shapes"
 free_unbacked_symbols = _find(_SHAPES, "free_unbacked_symbols")
+statically_known_true = _find(_SHAPES, "statically_known_true")
 _evaluate = _find(
     _SHAPES, "ShapeEnv.evaluate_sym_node", ("self", "sym_node", "size_oblivious", "fallback_value")
 )
+_SymNode = _find("torch.fx.experimental.sym_node", "SymNode")
+_RELATIONS = {
+    name: (_find("torch.fx.experimental.sym_node", f"SymNode.{name}"), getattr(sympy, name.title()))
+    for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
+_FLOATS = sympy.Float, *(_find("torch.utils._sympy.functions", name) for name in ("ToFloat", "IntTrueDiv"))
+_HANDLER = "torch._export.non_strict_utils", "_NonStrictTorchFunctionHandler._override"
+_override = _find(*_HANDLER, ("self", "func", "args", "kwargs"))
+_LAST_PASS = "torch.onnx._internal.exporter._fx_passes", "remove_assertion_nodes"
+_last_pass = _find(*_LAST_PASS, ("graph_module",))
+_traced_stack = _find("torch._guards", "TracingContext.extract_stack")
+
+_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+# A question about a size passes through these files on its way from the code that asks it.
+_MESSENGERS = {inspect.getfile(torch), inspect.getfile(_SymNode), inspect.getfile(free_unbacked_symbols)}
+# Where torch falls back on Dynamo, these take the model's branches for it.
+_DYNAMO_BRANCHES = {
+    _find("torch._dynamo.variables.tensor", "SymNodeVariable.evaluate_expr").__code__,
+    _find("torch._dynamo.symbolic_convert", "InstructionTranslatorBase.POP_JUMP_IF_TRUE").__code__,
+}
 
 EMBEDDING_BAG = _find("torch", "ops.aten._embedding_bag.default")
 EMBEDDING_BAG_FORWARD_ONLY = _find("torch", "ops.aten._embedding_bag_forward_only.default")
 UNSAFE_INDEX_PUT = _find("torch", "ops.aten._unsafe_index_put.default")
 
 
-def deciding_branches(decide: Callable[[Any, dict[Any, Any]], Any]) -> contextlib.AbstractContextManager[Any]:
-    """While tracing, ``decide(condition, ranges)`` settles a branch on sizes, or returns None to leave it.
+class Decision(NamedTuple):
+    """The trace went on as if ``expression``, sympy's, had the value ``answer``.
 
-    The condition is sympy's, and ``ranges`` has the ValueRanges of each size in it.
+    ``line`` is the place in the model's code, and None where one of torch's operators asked.
     """
 
+    env: Any
+    expression: Any
+    answer: Any
+    line: str | None
+
+
+@contextlib.contextmanager
+def deciding_branches(decide: Callable[[Any, dict[Any, Any]], Any]) -> Iterator[list[Decision]]:
+    """While tracing, ``decide(condition, ranges)`` settles a branch on sizes, or returns None to leave it.
+
+    The condition is sympy's, and ``ranges`` has the ValueRanges of each size in it. The list collects every
+    decision, whoever took it.
+    """
+    decisions: list[Decision] = []
+
     def evaluate(env: Any, node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
+        answer = None
         if fallback_value is None and node.pytype is bool:
             ranges = {s: env.var_to_range.get(s, ValueRanges.unknown()) for s in node.expr.free_symbols}
-            if (answer := decide(node.expr, ranges)) is not None:
-                return answer
-        return _evaluate(env, node, size_oblivious, fallback_value)
+            answer = decide(node.expr, ranges)
+        written = node._expr
+        if compared := getattr(node, "compared", None):
+            written = compared[0](*compared[1:], evaluate=False)
+        line = _asking_line() if written.free_symbols else None
+        if answer is None and line and node.pytype is bool and node.expr.has(*_FLOATS):
+            answer = node.hint  # torch fails on a guard with a float in it, so it hears nothing of this one.
+        if answer is None:
+            answer = _evaluate(env, node, size_oblivious, fallback_value)
+        if written.free_symbols:
+            decisions.append(Decision(env, written, answer, line))
+        return answer
 
-    return mock.patch(f"{_SHAPES}.ShapeEnv.evaluate_sym_node", evaluate)
+    with (
+        mock.patch(f"{_SHAPES}.ShapeEnv.evaluate_sym_node", evaluate),
+        mock.patch.multiple(_SymNode, **{name: _remembering(*pair) for name, pair in _RELATIONS.items()}),
+    ):
+        yield decisions
+
+
+def _remembering(compare: Any, relation: Any) -> Any:
+    """torch takes sizes to be positive, so ``n == 0`` is plain False before any branch looks at it."""
+
+    def method(left: Any, right: Any) -> Any:
+        result = compare(left, right)
+        if isinstance(result, _SymNode) and isinstance(right, _SymNode) and left.pytype is not bool:
+            result.compared = relation, left._expr, right._expr
+        return result
+
+    return method
+
+
+def _asking_line() -> str | None:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    frame = next(f for f in frames if f.f_code.co_filename not in (__file__, *_MESSENGERS))
+    if frame.f_code in _DYNAMO_BRANCHES:
+        return _line(stack[-1]) if (stack := _traced_stack()) else None
+    if "__name__" not in frame.f_globals:  # Code that torch has generated.
+        return None
+    return _line(traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, ""))
+
+
+def _line(frame: Any) -> str | None:
+    if not isinstance(frame, traceback.FrameSummary) or frame.filename.startswith(_LIBRARIES):
+        return None
+    return f"{os.path.basename(frame.filename)}:{frame.lineno}"
+
+
+def earlier_decisions(env: Any) -> list[Decision]:
+    """What torch has kept of a trace that we did not watch."""
+    return [Decision(env, guard.expr, True, _line(guard.sloc.framework_loc)) for guard in env.guards]
+
+
+def symbolic(size: torch.SymInt) -> tuple[Any, Any, Any]:
+    """A size's ShapeEnv, its own symbol, and what the trace has found that to equal."""
+    return size.node.shape_env, size.node._expr, size.node.expr
+
+
+def before_translation(edit: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
+    """``edit`` is given the GraphModule that the exporter is about to translate."""
+
+    def last_pass(module: Any) -> Any:
+        edit(module := _last_pass(module))
+        return module
+
+    return mock.patch(".".join(_LAST_PASS), last_pass)
+
+
+def replacing_functions(table: dict[Any, Callable[..., Any]]) -> contextlib.AbstractContextManager[Any]:
+    """While tracing, a call to a key of ``table`` goes to its value, which is given the key first."""
+
+    def override(handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if function in table:
+            return table[function], (function, *args), kwargs
+        return _override(handler, function, args, kwargs)
+
+    return mock.patch(".".join(_HANDLER), override)

@@ -1,39 +1,82 @@
 """Keeps sizes dynamic through torch's tracing."""
 
-from collections.abc import Mapping
+import contextlib
+import itertools
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
 from onnx_segops.torch import internals
+from onnx_segops.torch.comparison import Eager
+from onnx_segops.torch.inputs import Axis, Inputs
 
 _UNBOUNDED = 2**31 - 1
+_MOST_TRIALS = 32
 
 
-def distinct_tensors(arguments: Any) -> Any:
-    """Copies a tensor that is given twice, which torch would export as one input and one that is ignored."""
-    seen: set[int] = set()
+def counting_axes(example: Inputs) -> set[Axis]:
+    """The axes that are dynamic by default, unless the model fixes them."""
+    tensors = example.tensors()
+    index_shapes = {tensor.shape for tensor in tensors.values() if not tensor.is_floating_point()}
+    # Every axis of indices, masks and their weights is a count. Features and an image's axes are not.
+    return {
+        (position, k)
+        for position, tensor in tensors.items()
+        for k in range(
+            tensor.ndim if tensor.shape in index_shapes or tensor.ndim < 2 else 1 + (tensor.ndim == 3)
+        )
+    }
 
-    def distinct(tensor: torch.Tensor) -> torch.Tensor:
-        is_repeated = id(tensor) in seen
-        seen.add(id(tensor))
-        return tensor.detach().clone() if is_repeated else tensor
 
-    return internals.tree_map_only(torch.Tensor, distinct, arguments)
-
-
-def dynamic_counts(module: torch.nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """``dynamic_shapes`` that leave free whatever may be a count, unless the model fixes it."""
-    tensors = [leaf for leaf in internals.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    index_shapes = {tensor.shape for tensor in tensors if not tensor.is_floating_point()}
+def dynamic_shapes(module: torch.nn.Module, example: Inputs, axes: Collection[Axis]) -> Any:
     shapes = torch.export.ShapesCollection()
-    for tensor in tensors:
-        # Every axis of indices, masks and their weights is a count. Features and an image's axes are not.
-        is_index = tensor.shape in index_shapes
-        counts = tensor.shape if is_index else tensor.shape[: 2 if tensor.ndim == 3 else 1]
-        shapes[tensor] = {k: torch.export.Dim.AUTO for k, size in enumerate(counts) if k == 0 or size > 1}
-    return shapes.dynamic_shapes(module, args, dict(kwargs))
+    for position, tensor in example.tensors().items():
+        shapes[tensor] = {k: torch.export.Dim.AUTO for k in range(tensor.ndim) if (position, k) in axes}
+    return shapes.dynamic_shapes(module, *example.call())
+
+
+def stated_axes(module: torch.nn.Module, example: Inputs, options: Mapping[str, Any]) -> dict[Axis, Any]:
+    """The Dim or the name of each axis that ``dynamic_shapes`` or ``dynamic_axes`` makes dynamic."""
+    arguments, shapes = internals.combine_args(module, *example.call()), options.get("dynamic_shapes")
+    found: dict[int, Any] = {}
+    if shapes is None:
+        tensors = [leaf for leaf in internals.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        for tensor, name in zip(tensors, options.get("input_names") or arguments, strict=False):
+            found[id(tensor)] = dict.fromkeys(options["dynamic_axes"].get(name) or (), name)
+    elif shapes and isinstance(shapes, dict | list | tuple):
+        tree = arguments if isinstance(shapes, dict) else type(shapes)(arguments.values())
+        # torch explains a statement that does not fit the arguments when it exports.
+        with contextlib.suppress(internals.UserError):
+            internals.map_with_shapes(
+                lambda _, leaf, dims: found.update({id(leaf): dims}), tree, shapes, tree_name="inputs"
+            )
+    return {
+        (position, k % tensor.ndim): dim
+        for position, tensor in example.tensors().items()
+        if tensor.ndim and isinstance(dims := found.get(id(tensor)), dict | list | tuple)
+        for k, dim in (dims.items() if isinstance(dims, dict) else enumerate(dims))
+        if not (dim is None or isinstance(dim, int) or dim == torch.export.Dim.STATIC)
+    }
+
+
+def growing_axes(eager: Eager, example: Inputs, axes: Collection[Axis]) -> set[Axis]:
+    """The most of ``axes``, whose size is 0 or 1, that the model also takes at size 2."""
+
+    def ranks(grown: Collection[Axis]) -> list[int] | None:
+        results = eager.attempt(example.resized(dict.fromkeys(grown, 2)))
+        return None if results is None else [result.ndim for result in results]
+
+    if not axes or (expected := ranks(())) is None:
+        return set()
+    first = {axis for axis in axes if axis[1] == 0}
+    others = sorted(set(axes) - first)
+    by_size = (
+        c for n in range(len(axes), 0, -1) for c in itertools.combinations([*sorted(first), *others], n)
+    )
+    choices = itertools.chain(itertools.islice(by_size, _MOST_TRIALS), [first])
+    return next((set(chosen) for chosen in choices if ranks(chosen) == expected), set())
 
 
 def _spans(program: torch.onnx.ONNXProgram) -> dict[str, Any]:
@@ -59,6 +102,16 @@ def limited_inputs(program: torch.onnx.ONNXProgram) -> list[str]:
         for value in program.model.graph.inputs
         if value.shape and (value.shape.is_static() or bounded.intersection(map(str, value.shape)))
     ]
+
+
+def unread_inputs(model: ir.Model) -> list[str]:
+    """The inputs whose values no output depends on."""
+    return [str(value.name) for value in model.graph.inputs if not is_read(value)]
+
+
+def is_read(value: ir.Value) -> bool:
+    readers = {use.node.op_type for use in value.uses() if use.node.graph is not None}
+    return value.is_graph_output() or bool(readers - {"Shape", "Size"})
 
 
 def assume_inputs_have_rows(condition: Any, ranges: dict[Any, Any]) -> Any:

@@ -27,9 +27,14 @@ def to_array(spec: Input, value: Any) -> np.ndarray:
     """A tensor's contents, shared if it is on the CPU, or the array for a host input's Python numbers."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value, DTYPES[spec.type.types[0]])
-    if element_type(spec, value) == TensorProto.BFLOAT16:
-        return value.detach().view(torch.int16).numpy(force=True).view(_BFLOAT16)
-    return value.numpy(force=True)
+    element_type(spec, value)
+    return as_array(value)
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(_BFLOAT16)
+    return tensor.numpy(force=True)
 
 
 def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from onnx_segops.torch import internals
+from onnx_segops.torch import arithmetic, internals, pooling
 from onnx_segops.torch.operators import OPERATORS, returning
-from onnx_segops.torch.translations import indexing, scatter, segments
+from onnx_segops.torch.translations import indexing, pools, scatter, segments, sizes
 from onnx_segops.torch.translations.nodes import record
 
 
@@ -31,6 +31,9 @@ def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
         aten.index_put.default: indexing.index_put,
         internals.UNSAFE_INDEX_PUT: indexing.index_put,
         aten.bincount.default: indexing.bincount,
+        aten.roll.default: sizes.roll,
+        arithmetic.exact_size: sizes.exact_size,
+        pooling.ADAPTIVE_MAX: pools.adaptive_max,
     }
     for signature, overloads in OPERATORS.items():
         table.update(dict.fromkeys(overloads.values(), returning(signature, record)))

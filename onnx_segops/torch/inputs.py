@@ -1,0 +1,71 @@
+"""The arguments of one call of a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from onnx_segops.errors import InvalidInputError
+from onnx_segops.torch import internals
+
+# The position of a tensor among the leaves, and an axis of it.
+Axis = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    leaves: list[Any]
+    structure: Any
+
+    @staticmethod
+    def of(args: Any, kwargs: Mapping[str, Any] | None = None) -> "Inputs":
+        args = (args,) if isinstance(args, torch.Tensor | dict) else tuple(args)
+        if not kwargs and args and isinstance(args[-1], dict):  # torch.onnx.export's convention.
+            args, kwargs = args[:-1], args[-1]
+        return Inputs(*internals.tree_flatten((args, dict(kwargs or {}))))
+
+    def like(self, args: Any, label: str) -> "Inputs":
+        """Another call, with its keywords in the order of this one's."""
+        try:
+            return replace(self, leaves=self.structure.flatten_up_to(Inputs.of(args).call()))
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(f"{label} does not have the example's arguments: {error}") from None
+
+    def call(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        args, kwargs = self.structure.unflatten(self.leaves)
+        return args, kwargs
+
+    def tensors(self) -> dict[int, torch.Tensor]:
+        return {k: leaf for k, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)}
+
+    def size(self, axis: Axis) -> int:
+        return int(self.leaves[axis[0]].shape[axis[1]])
+
+    def map(self, function: Any) -> "Inputs":
+        return replace(self, leaves=internals.tree_map_only(torch.Tensor, function, self.leaves))
+
+    def distinct(self) -> "Inputs":
+        """Copies a tensor that is given twice, which torch would export as one input and an ignored one."""
+        seen: set[int] = set()
+
+        def distinct(tensor: torch.Tensor) -> torch.Tensor:
+            is_repeated = id(tensor) in seen
+            seen.add(id(tensor))
+            return tensor.detach().clone() if is_repeated else tensor
+
+        return self.map(distinct)
+
+    def resized(self, sizes: Mapping[Axis, int]) -> "Inputs":
+        """Cuts or repeats along each axis, and fills an empty one with zeros.
+
+        Every tensor is a new object: torch marks dynamic axes on them, and leaves the marks if it fails.
+        """
+        leaves = self.map(torch.Tensor.detach).leaves
+        for (position, axis), size in sizes.items():
+            tensor = leaves[position]
+            if had := tensor.shape[axis]:
+                leaves[position] = tensor.index_select(axis, torch.arange(size, device=tensor.device) % had)
+            else:
+                leaves[position] = tensor.new_zeros(*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+        return replace(self, leaves=leaves)

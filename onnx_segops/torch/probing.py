@@ -1,0 +1,79 @@
+"""Finds the guards that matter, by comparing the model with eager on inputs that break them."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from onnx_segops.torch.comparison import Comparison, Verdict
+from onnx_segops.torch.guards import Guard, Need, Sizes
+from onnx_segops.torch.inputs import Inputs
+
+_MOST_PROBES = 8
+Change = tuple[tuple[Any, int], ...]
+
+
+def needed(guards: list[Guard], sizes: Sizes, example: Inputs, comparison: Comparison) -> list[Guard]:
+    traced = {symbol: example.size(axis) for symbol, axis in sizes.axes.items()}
+
+    def breaks(change: Change, guard: Guard) -> bool:
+        try:
+            return not guard.condition.subs(traced | dict(change))
+        except (ZeroDivisionError, TypeError, AssertionError):  # It means nothing at these sizes.
+            return False
+
+    @functools.cache
+    def verdicts(change: Change) -> set[Verdict]:
+        return {comparison.judge(inputs) for inputs in _probes(example, sizes, change)} - {Verdict.INVALID}
+
+    kept = [guard for guard in guards if guard.need is Need.ALWAYS]
+    for guard in guards[len(kept) :]:
+        changes = [
+            change
+            for change in dict.fromkeys(_changes(guard, sizes, traced))
+            if breaks(change, guard) and not any(breaks(change, other) for other in kept)
+        ]
+        found = set().union(*map(verdicts, changes[:_MOST_PROBES]))
+        if guard.need is Need.UNLESS_HARMLESS:
+            matters = found != {Verdict.AGREES}
+        else:  # A difference says nothing of the guard if the model differs anyway, as a random one does.
+            matters = Verdict.DIFFERS in found and verdicts(()) == {Verdict.AGREES}
+        if matters:
+            kept.append(guard)
+    return kept
+
+
+def _changes(guard: Guard, sizes: Sizes, traced: dict[Any, int]) -> Iterator[Change]:
+    """New sizes for one axis, for those tied to it, or for all."""
+    symbols = sorted(guard.condition.free_symbols, key=str)
+    if guard.need is Need.UNLESS_HARMLESS:
+        for size in (0, 1):
+            for group in (*(sizes.tied[s] for s in symbols), *([s] for s in symbols), traced):
+                yield tuple((symbol, size) for symbol in group)
+        return
+    for s in symbols:
+        n = traced[s]
+        for size in (1, n + 1, n - 1, n + 2, n + 3, 2, 3, 4, n // 2, 2 * n + 1):
+            if size > 0:
+                yield tuple((symbol, size) for symbol in sizes.tied[s])
+                if size in (1, n + 1):
+                    yield ((s, size),)
+
+
+def _probes(example: Inputs, sizes: Sizes, change: Change) -> Iterator[Inputs]:
+    """Integers may be offsets into what has shrunk, or indices. Noise keeps constant floats from agreeing."""
+    new = {sizes.axes[symbol]: size for symbol, size in change}
+    shrunk = [size for axis, size in new.items() if size < example.size(axis)]
+    generator = torch.Generator().manual_seed(0)
+
+    def varied(tensor: torch.Tensor, limit: int | None) -> torch.Tensor:
+        if tensor.is_floating_point():
+            return tensor + torch.rand(tensor.shape, generator=generator).to(tensor) / 2
+        if limit is None or tensor.dtype not in (torch.int32, torch.int64):
+            return tensor
+        return tensor.clamp(max=limit)
+
+    has_integers = not all(tensor.is_floating_point() for tensor in example.tensors().values())
+    for limit in {min(shrunk), max(min(shrunk) - 1, 0)} if shrunk and has_integers else {None}:
+        yield example.resized(new).map(functools.partial(varied, limit=limit))
