@@ -15,7 +15,7 @@ from onnx_segops.schemas.signature import Input
 from onnx_segops.schemas.types import DTYPES, FLOAT
 from onnx_segops.torch import fake
 from onnx_segops.torch.operators import OPERATORS
-from onnx_segops.torch.tensors import element_type, flattened, grouped, to_tensor
+from onnx_segops.torch.tensors import element_type, grouped, to_tensor
 
 
 def _function(signature: Signature) -> Callable[..., Any]:
@@ -42,9 +42,7 @@ def _function(signature: Signature) -> Callable[..., Any]:
         hosts = [value for spec, value in zip(specs, inputs, strict=True) if spec.host]
         overload = "tensor" if any(isinstance(value, torch.Tensor) for value in hosts) else "default"
         results = overloads[overload](*grouped(signature.inputs, inputs), **attrs)
-        if isinstance(results, torch.Tensor):
-            return results
-        return tuple(flattened(signature.outputs, results) if len(signature.outputs) > 1 else results)
+        return tuple(results) if isinstance(results, list) else results
 
     # torch.compile keeps a limited number of graphs per code object, so the operators must not share one.
     call.__code__ = call.__code__.replace(co_name=twin.__name__, co_qualname=twin.__name__)

@@ -21,18 +21,18 @@ _RESULT_READ = {"MergeSelectedRows": 0, "PackSegments": 1, "ScatterSoftmax": 0, 
 
 
 def save(
-    signature: Signature, ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Mapping[str, Any], output: Any
+    signature: Signature, ctx: Any, inputs: Sequence[Any], output: Any, keyword_only_inputs: Any = None
 ) -> None:
     inputs = flattened(signature.inputs, inputs)
     values = {spec.name: value for spec, value in zip(signature.inputs_for(len(inputs)), inputs, strict=True)}
-    results = flattened(signature.outputs, output if len(signature.outputs) > 1 else [output])
+    results = [output] if isinstance(output, Tensor) else output
     if signature.name in _RESULT_READ:
         values["result"] = results[_RESULT_READ[signature.name]]
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
     ctx.shapes = {name: tensor.shape for name, tensor in tensors.items()}
     # torch cannot split a traced graph whose backward half reads a data-dependent size off a gradient.
     ctx.result_shape = results[0].shape
-    ctx.plain = {**keyword_only_inputs, **{name: v for name, v in values.items() if name not in tensors}}
+    ctx.plain = {name: v for name, v in (values | (keyword_only_inputs or {})).items() if name not in tensors}
     # Data that the gradient does not read may be freed, or changed in place, after the call.
     reads_data = values.get("weights") is not None or ctx.plain.get("reduction") in ("max", "min", "prod")
     unread = () if reads_data else ("data", "table", "packed", "values", "X")

@@ -17,7 +17,7 @@ from onnx import TensorProto
 from onnx_segops.schemas import SIGNATURES, Signature
 from onnx_segops.schemas.signature import Attribute, Input
 from onnx_segops.torch import eager, fake, gradients
-from onnx_segops.torch.tensors import flattened, grouped
+from onnx_segops.torch.tensors import flattened
 
 _ATTRIBUTE_TYPES = {
     "int": "int",
@@ -49,7 +49,8 @@ def _schema(signature: Signature, overload: str) -> str:
     if signature.inputs[-1].variadic:  # It has no default, so the inputs before it can have none.
         parameters = [parameter.removesuffix("=None") for parameter in parameters]
     keywords = ["*", *map(_keyword, signature.attributes)] if signature.attributes else []
-    results = ", ".join("Tensor[]" if output.variadic else "Tensor" for output in signature.outputs)
+    # The exporter cannot take a list within a tuple, so a variadic output's list has the others too.
+    results = "Tensor[]" if signature.outputs[-1].variadic else ", ".join(["Tensor"] * len(signature.outputs))
     return f"({', '.join([*parameters, *keywords])}) -> ({results})"
 
 
@@ -58,7 +59,9 @@ def returning(signature: Signature, compute: Callable[..., Any]) -> Callable[...
 
     def call(*inputs: Any, **attrs: Any) -> Any:
         given = [*inputs, *(attrs.pop(spec.name, None) for spec in signature.inputs[len(inputs) :])]
-        results = grouped(signature.outputs, compute(signature, flattened(signature.inputs, given), attrs))
+        results = compute(signature, flattened(signature.inputs, given), attrs)
+        if signature.outputs[-1].variadic:
+            return list(results)
         return results[0] if len(results) == 1 else tuple(results)
 
     return call

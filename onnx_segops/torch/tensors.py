@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.schemas.signature import Input, Output, one_of_types
+from onnx_segops.schemas.signature import Input, one_of_types
 from onnx_segops.schemas.types import DTYPES
 
 TORCH_DTYPES: dict[int, torch.dtype] = {kind: getattr(torch, dtype.name) for kind, dtype in DTYPES.items()}
@@ -41,13 +41,13 @@ def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.new_empty(array.shape, device=device) if array.size == 0 else tensor.to(device)
 
 
-def grouped(specs: Sequence[Input | Output], values: Sequence[Any]) -> list[Any]:
-    """As a torch operator has them: the tensors of a variadic input or output are one list."""
+def grouped(specs: Sequence[Input], values: Sequence[Any]) -> list[Any]:
+    """As a torch operator has them: the tensors of a variadic input are one list."""
     fixed = len(specs) - 1
     return [*values[:fixed], list(values[fixed:])] if specs[-1].variadic else list(values)
 
 
-def flattened(specs: Sequence[Input | Output], values: Sequence[Any]) -> list[Any]:
+def flattened(specs: Sequence[Input], values: Sequence[Any]) -> list[Any]:
     """Undoes ``grouped``."""
     return [*values[:-1], *values[-1]] if specs[-1].variadic else list(values)
 

@@ -33,20 +33,28 @@ def record(signature: Signature, inputs: Sequence[Any], attrs: Mapping[str, Any]
     count = count_outputs(signature, inputs, parsed)
     version, _ = signature.needed_version(len(inputs), count, stated)
     known = onnx.defs.get_schema(signature.name, version, DOMAIN)
-    # The exporter makes one output per output of the schema, so a variadic one is spelt out.
+    # Variadic ones are spelt out: the exporter makes one output per output of the schema, and gives a
+    # variadic input the inputs before it too.
+    specs, optional = (
+        signature.inputs_for(len(inputs))[: len(inputs)],
+        OpSchema.FormalParameterOption.Optional,
+    )
+    formal = [
+        OpSchema.FormalParameter(s.name, s.type.name.split("[")[0], param_option=optional) for s in specs
+    ]
     outputs = [OpSchema.FormalParameter(f"output_{k}", signature.output(k).type.name) for k in range(count)]
     schema = OpSchema(
         signature.name,
         DOMAIN,
         version,
-        inputs=known.inputs,
+        inputs=formal,
         outputs=outputs,
         type_constraints=[(c.type_param_str, c.allowed_type_strs, "") for c in known.type_constraints],
         attributes=[OpSchema.Attribute(a, known.attributes[a].type, required=False) for a in stated],
     )
     operator = onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, version), signature.name, schema)
     results = operator(
-        *map(_input, signature.inputs_for(len(inputs)), inputs),
+        *map(_input, specs, inputs),
         **{k: ir.Attr(k, ir.AttributeType(a.onnx_type), parsed[k]) for k, a in stated.items()},
     )
     if signature.name == "Fetch":
