@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from onnx_segops.schemas import op_table
-from tools import operator_reference
+from tools import op_table, operator_reference
 
 ROOT = Path(__file__).resolve().parents[1]
 

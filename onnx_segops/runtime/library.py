@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_segops.errors import BackendUnavailableError
-from onnx_segops.schemas.op_table import table_hash
+from onnx_segops.schemas import table_hash
 
 _FILE = Path("onnx_segops", "lib", "libonnx_segops.so")
 _REBUILD = "run `pip install .` in the checkout"

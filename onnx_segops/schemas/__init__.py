@@ -1,7 +1,10 @@
 """The operators' signatures and shape rules, from which every other layer derives."""
 
+import hashlib
 import importlib
+import json
 import pkgutil
+from dataclasses import astuple, replace
 
 from onnx_segops.schemas import ops
 from onnx_segops.schemas.registration import register
@@ -18,4 +21,14 @@ DOMAIN_VERSION = max(signature.versions[-1] for signature in SIGNATURES.values()
 
 register(SIGNATURES.values())
 
-__all__ = ["DOMAIN", "DOMAIN_VERSION", "SIGNATURES", "Signature"]
+
+def table_hash() -> str:
+    """Compiled into the library, so that one built from other signatures is recognised."""
+    table = [
+        (s.name, s.since_version, [astuple(replace(part, doc="")) for part in s.parts])
+        for s in SIGNATURES.values()
+    ]
+    return hashlib.sha256(json.dumps(table).encode()).hexdigest()[:16]
+
+
+__all__ = ["DOMAIN", "DOMAIN_VERSION", "SIGNATURES", "Signature", "table_hash"]

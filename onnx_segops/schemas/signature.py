@@ -177,10 +177,13 @@ class Signature:
                 raise ValueError(f"{self.name}: {attribute.name} is added later, so it must be optional")
 
     @property
+    def parts(self) -> list[Input | Output | Attribute]:
+        return [*self.inputs, *self.outputs, *self.attributes]
+
+    @property
     def versions(self) -> list[int]:
         """The versions of the domain that brought the operator or added to it."""
-        parts: list[Input | Output | Attribute] = [*self.inputs, *self.outputs, *self.attributes]
-        return sorted({max(part.since_version, self.since_version) for part in parts})
+        return sorted({max(part.since_version, self.since_version) for part in self.parts})
 
     def at(self, version: int) -> Signature:
         """The operator as a model that imports this version sees it."""

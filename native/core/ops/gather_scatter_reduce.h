@@ -5,24 +5,12 @@
 namespace segops {
 struct GatherScatterReduce {
   enum : size_t { kData, kSource, kIndex, kNumSegments, kInitial, kWeights, kEmptyValue };
-  static constexpr InputSpec kInputs[] = {
-      {"data", 0x10cc2, 0, false, false, 1, kAnyRank, true, false},
-      {"source", 0xc0, 1, false, false, 1, 1, false, false},
-      {"index", 0xc0, 2, false, false, 1, 1, false, false},
-      {"num_segments", 0x80, 3, true, false, 0, 0, false, true},
-      {"initial", 0x10cc2, 0, true, false, 1, kAnyRank, true, false},
-      {"weights", 0x10cc2, 0, true, false, 1, kAnyRank, true, false},
-      {"empty_value", 0x10cc2, 0, true, false, 0, 0, true, false},
-  };
+  static constexpr InputSpec kInputs[] = {{"data", 0x10cc2, 0, false, false, 1, kAnyRank, true, false}, {"source", 0xc0, 1, false, false, 1, 1, false, false}, {"index", 0xc0, 2, false, false, 1, 1, false, false}, {"num_segments", 0x80, 3, true, false, 0, 0, false, true}, {"initial", 0x10cc2, 0, true, false, 1, kAnyRank, true, false}, {"weights", 0x10cc2, 0, true, false, 1, kAnyRank, true, false}, {"empty_value", 0x10cc2, 0, true, false, 0, 0, true, false}};
   static constexpr OutputSpec kOutputs[] = {{"reduced", 0x10cc2, 0, false, false}};
   static constexpr Signature kSignature{"GatherScatterReduce", 1, kInputs, 7, kOutputs, 1};
   Reduction reduction = Reduction::kSum;
   bool wrap_negative = false;
   bool include_initial = true;
-  template <class Reader> void read([[maybe_unused]] Reader& reader) {
-    reader.template choice<Reduction>("reduction", reduction, kReductionNames, {Reduction::kSum, Reduction::kMean, Reduction::kMax, Reduction::kMin, Reduction::kProd});
-    reader.flag("wrap_negative", wrap_negative);
-    reader.flag("include_initial", include_initial);
-  }
+  template <class Reader> void read([[maybe_unused]] Reader& reader) { reader.template choice<Reduction>("reduction", reduction, kReductionNames, {Reduction::kSum, Reduction::kMean, Reduction::kMax, Reduction::kMin, Reduction::kProd}); reader.flag("wrap_negative", wrap_negative); reader.flag("include_initial", include_initial); }
 };
 }

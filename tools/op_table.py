@@ -1,11 +1,9 @@
 """Writes the signatures as C++: a header per operator, one per set of choices, and the table of them all."""
 
-import functools
-import hashlib
 import json
 import math
 
-from onnx_segops.schemas import SIGNATURES
+from onnx_segops.schemas import SIGNATURES, table_hash
 from onnx_segops.schemas.signature import Attribute, Input, Output, Signature
 
 _TYPES = {
@@ -27,12 +25,6 @@ def headers() -> dict[str, str]:
         f"#define SEGOPS_FOR_EACH_OP(X) {' '.join(f'X({name})' for name in SIGNATURES)}",
     ]
     return declared | {"core/op_table.h": _header(operators, table)}
-
-
-@functools.cache
-def table_hash() -> str:
-    """Compiled into the library, so that one built from other signatures is recognised."""
-    return hashlib.sha256("".join(_declarations().values()).encode()).hexdigest()[:16]
 
 
 def _declarations() -> dict[str, str]:
@@ -72,23 +64,20 @@ def _enum(name: str, choices: list[str]) -> list[str]:
 def _struct(signature: Signature) -> list[str]:
     inputs, outputs = signature.inputs, signature.outputs
     first_with = {spec.type: k for k, spec in reversed(list(enumerate(inputs))) if spec.homogeneous}
+    input_specs = [_input(spec, first_with[spec.type] if spec.homogeneous else -1) for spec in inputs]
+    # An output of a fixed type must not take it from an input, which may be omitted.
+    output_specs = [f"{{{_common(o, first_with[o.type] if o.type.types[1:] else -1)}}}" for o in outputs]
+    reads = [f'reader.require("{a.name}");' for a in signature.attributes if a.required]
+    reads += [f"reader.{_read(attribute)};" for attribute in signature.attributes]
     return [
         f"struct {signature.name} {{",
         f"  enum : size_t {{ {', '.join(_constant(spec.name) for spec in inputs)} }};",
-        "  static constexpr InputSpec kInputs[] = {",
-        *(f"      {_input(spec, first_with[spec.type] if spec.homogeneous else -1)}," for spec in inputs),
-        "  };",
-        "  static constexpr OutputSpec kOutputs[] = {"
-        # An output of a fixed type must not take it from an input, which may be omitted.
-        + ", ".join(f"{{{_common(o, first_with[o.type] if o.type.types[1:] else -1)}}}" for o in outputs)
-        + "};",
+        f"  static constexpr InputSpec kInputs[] = {{{', '.join(input_specs)}}};",
+        f"  static constexpr OutputSpec kOutputs[] = {{{', '.join(output_specs)}}};",
         f'  static constexpr Signature kSignature{{"{signature.name}", {signature.since_version}, '
         f"kInputs, {len(inputs)}, kOutputs, {len(outputs)}}};",
         *(f"  {_member(attribute)};" for attribute in signature.attributes),
-        "  template <class Reader> void read([[maybe_unused]] Reader& reader) {",
-        *(f'    reader.require("{a.name}");' for a in signature.attributes if a.required),
-        *(f"    reader.{_read(attribute)};" for attribute in signature.attributes),
-        "  }",
+        f"  template <class Reader> void read([[maybe_unused]] Reader& reader) {{ {' '.join(reads)} }}",
         "};",
     ]
 
