@@ -51,8 +51,8 @@ struct Ep {
   void* unused_c[1];
 };
 
-// What OrtEp has gained since the headers that tests/runtime/test_abi.py reads. Tests of the provider's waits and
-// graphs pin these positions. onnxruntime reads an entry only if `ort_version_supported` is high enough.
+// What OrtEp has gained since the headers that tests/runtime/test_abi.py reads. Tests of the provider's waits
+// and graphs pin these positions. onnxruntime reads an entry only if `ort_version_supported` is high enough.
 struct Ep26 : Ep {
   static constexpr uint32_t kVersion = 26;
 
