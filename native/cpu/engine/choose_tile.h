@@ -26,12 +26,14 @@ template <> inline constexpr auto kTuned<float,    Max, Weighting::kNone>      =
 template <> inline constexpr auto kTuned<float,    Min, Weighting::kNone>      = PowersOfTwo();
 template <> inline constexpr auto kTuned<Float16,  Sum, Weighting::kNone>      = InRegisters<1, 2, 4, 8, 14, 16>();
 template <> inline constexpr auto kTuned<Float16,  Sum, Weighting::kPerRow>    = PowersOfTwo();
+template <> inline constexpr auto kTuned<Float16,  Sum, Weighting::kPerVector> = PowersOfTwo();
 template <> inline constexpr auto kTuned<Float16,  Max, Weighting::kNone>      = PowersOfTwo();
+template <> inline constexpr auto kTuned<Float16,  Min, Weighting::kNone>      = PowersOfTwo();
 template <> inline constexpr auto kTuned<Bfloat16, Sum, Weighting::kNone>      = InRegisters<1, 2, 4, 8, 16>();
 template <> inline constexpr auto kTuned<Bfloat16, Sum, Weighting::kPerRow>    = PowersOfTwo();
 template <> inline constexpr auto kTuned<double,   Sum, Weighting::kNone>      = PowersOfTwo();
-template <> inline constexpr auto kTuned<uint32_t, Sum, Weighting::kNone>      = InRegisters<>();
-template <> inline constexpr auto kTuned<uint64_t, Sum, Weighting::kNone>      = InRegisters<>();
+template <> inline constexpr auto kTuned<uint32_t, Sum, Weighting::kNone>      = PowersOfTwo();
+template <> inline constexpr auto kTuned<uint64_t, Sum, Weighting::kNone>      = PowersOfTwo();
 // clang-format on
 
 // AVX-512 has twice as many registers as the others. The few x86 processors that lack AVX2 go without.
@@ -100,7 +102,7 @@ TileFunction<T> smallest_tile([[maybe_unused]] int64_t width) {
 }
 
 template <class T, class Reducer, Weighting kWeighting, int... kVectors>
-TileFunction<T> tile_among(Job<T>& job, InRegisters<kVectors...>) {
+TileFunction<T> choose_among(Job<T>& job, InRegisters<kVectors...>) {
   constexpr auto smallest = smallest_tile<T, Reducer, kWeighting, kVectors...>;
   const Selection& selection = job.selection;
   const int64_t width = job.width;
@@ -132,7 +134,7 @@ TileFunction<T> tile_among(Job<T>& job, InRegisters<kVectors...>) {
 }
 
 template <class T, class Reducer, Weighting kWeighting>
-TileFunction<T> tile_among(Job<T>& job, std::nullptr_t) {
+TileFunction<T> choose_among(Job<T>& job, std::nullptr_t) {
   // A weighted sum keeps its own reducer: it rounds once in a vector's multiply-add, but twice in a scalar's.
   constexpr bool kIsWeighted = kWeighting != Weighting::kNone, kIsSum = std::is_same_v<Reducer, Sum>;
   using Generic = std::conditional_t<kIsWeighted && kIsSum, Sum, AnyReducer>;
@@ -145,19 +147,18 @@ TileFunction<T> tile_among(Job<T>& job, std::nullptr_t) {
 }
 
 template <class T, class Reducer, Weighting kWeighting>
-TileFunction<T> choose_weighted(Job<T>& job) {
-  return tile_among<T, Reducer, kWeighting>(job, kTuned<T, Reducer, kWeighting>);
+TileFunction<T> look_up_tile(Job<T>& job) {
+  return choose_among<T, Reducer, kWeighting>(job, kTuned<T, Reducer, kWeighting>);
 }
 
 template <class T, class Reducer>
 TileFunction<T> choose_tile(Job<T>& job) {
   if constexpr (std::is_floating_point_v<Acc<T>>) {
-    if (job.weighting == Weighting::kPerRow) return choose_weighted<T, Reducer, Weighting::kPerRow>(job);
-    if (job.weighting == Weighting::kPerVector)
-      return choose_weighted<T, Reducer, Weighting::kPerVector>(job);
-    if (job.weighting == Weighting::kPerLane) return choose_weighted<T, Reducer, Weighting::kPerLane>(job);
+    if (job.weighting == Weighting::kPerRow) return look_up_tile<T, Reducer, Weighting::kPerRow>(job);
+    if (job.weighting == Weighting::kPerVector) return look_up_tile<T, Reducer, Weighting::kPerVector>(job);
+    if (job.weighting == Weighting::kPerLane) return look_up_tile<T, Reducer, Weighting::kPerLane>(job);
   }
-  return choose_weighted<T, Reducer, Weighting::kNone>(job);
+  return look_up_tile<T, Reducer, Weighting::kNone>(job);
 }
 
 }  // namespace segops::cpu::SEGOPS_ISA

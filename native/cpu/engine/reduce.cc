@@ -10,14 +10,15 @@ namespace {
 template <class T>
 void add_weights(Context& context, const ReducePlan& plan, Job<T>& job) {
   job.weights = plan.weights.tensor->as<T>();
-  job.weights_end = job.weights + plan.weights.tensor->elements();
   job.weight_stride = plan.weights.stride;
   if (job.weight_stride == 1) {
     job.weights = reorder(context, job.weights, job.selection.entries, job.selection.runs.end());
+    job.weights_end = job.weights + job.selection.runs.end();
     job.selection.entries = {};
     job.weighting = Weighting::kPerRow;
     return;
   }
+  job.weights_end = job.weights + plan.weights.tensor->elements();
   // A vector has one weight if weights change only at multiples of its size, and vectors start at those.
   bool is_per_vector = job.width % kLanes<T> == 0 && job.width <= kTileColumns;
   int64_t* map = context.scratch<int64_t>(job.width);

@@ -16,17 +16,21 @@ struct Elements {
   int64_t count;
 };
 
+template <class T>
+using FillTable = bool (*)(Elements<T>, int64_t, int64_t, Wide<T>*, int64_t*);
+
 // Combines entries [begin, end) into `total`, and counts them in `seen` if that is given.
 template <class T, class Reducer>
-bool fill_table(Reducer reducer, Elements<T> from, int64_t begin, int64_t end, Wide<T>* total,
-                int64_t* seen) {
-  constexpr bool kIsTuned = !std::is_same_v<Reducer, AnyReducer>;
+bool fill_table(Elements<T> from, int64_t begin, int64_t end, Wide<T>* total, int64_t* seen) {
+  // Unrolled loops take long to compile, so the rarer reductions go without.
+  constexpr bool kIsTuned =
+      std::is_same_v<Reducer, Sum> || (std::is_same_v<T, float> && !std::is_same_v<Reducer, Product>);
   return with_pointer(from.ids, [=](const auto* ids) {
     const auto add_each = [=](auto value_of) SEGOPS_INLINE_LAMBDA {
       return each_place<kIsTuned ? 8 : 1>(total, from.count, ids, from.rows.data ? nullptr : from.data, begin,
                                           end, [=](int64_t i, int64_t id) SEGOPS_INLINE_LAMBDA {
-                                            total[id] =
-                                                reducer.template combine<Wide<T>>(total[id], value_of(i, id));
+                                            total[id] = Reducer::template combine<Wide<T>>(total[id],
+                                                                                           value_of(i, id));
                                           });
     };
     if constexpr (kIsTuned) {
@@ -41,23 +45,9 @@ bool fill_table(Reducer reducer, Elements<T> from, int64_t begin, int64_t end, W
   });
 }
 
-// Sums have unrolled loops of their own, and so have float32's extremes.
-template <class T, class... Arguments>
-bool choose_and_fill(AnyReducer any, Arguments... arguments) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (any.reduction == Reduction::kMax) return fill_table<T>(Max(), arguments...);
-    if (any.reduction == Reduction::kMin) return fill_table<T>(Min(), arguments...);
-  }
-  if constexpr (!std::is_integral_v<T> || std::is_unsigned_v<T>) {
-    if (any.reduction == Reduction::kSum || any.reduction == Reduction::kMean)
-      return fill_table<T>(Sum(), arguments...);
-  }
-  return fill_table<T>(any, arguments...);
-}
-
 template <class T>
 bool scatter_as(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
-                int64_t count, void* output) {
+                int64_t count, void* output, FillTable<T> fill) {
   const Finisher<T> finisher(plan, output);
   const AnyReducer reducer = finisher.reducer;
   const Wide<T> start = reducer.start<Wide<T>>();
@@ -77,7 +67,7 @@ bool scatter_as(Context& context, const ReducePlan& plan, Indices ids, int64_t s
     std::fill_n(total, count, start);
     if (seen) std::fill_n(seen, count, 0);
     const int64_t begin = part_start(size, parts, part), end = part_start(size, parts, part + 1);
-    if (!choose_and_fill<T>(reducer, elements, begin, end, total, seen)) is_valid = false;
+    if (!fill(elements, begin, end, total, seen)) is_valid = false;
   });
   if (!is_valid) return false;
 
@@ -99,8 +89,9 @@ bool scatter_as(Context& context, const ReducePlan& plan, Indices ids, int64_t s
 bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
                       int64_t count, void* output) {
   bool is_done = false;
-  with_reducer(plan.data.type, plan.reduction, [&](auto element, auto) {
-    is_done = scatter_as<decltype(element)>(context, plan, ids, size, rows, count, output);
+  with_reducer(plan.data.type, plan.reduction, [&](auto element, auto reducer) {
+    using T = decltype(element);
+    is_done = scatter_as<T>(context, plan, ids, size, rows, count, output, fill_table<T, decltype(reducer)>);
   });
   return is_done;
 }

@@ -73,8 +73,8 @@ class Tile {
       const Indices rows = tile.job_.selection.rows;
       if (kWeighting == Weighting::kNone && !rows.data) {
         if constexpr (kWeighting == Weighting::kNone) tile.accumulate_adjacent(sums, begin, end);
-      } else if constexpr (kIsGeneric || !kInRegisters || kWeighting == Weighting::kPerLane) {
-        // Their rows take so long that a loop per type of index would gain nothing.
+      } else if constexpr (kIsGeneric || (!kInRegisters && kWeighting != Weighting::kPerLane)) {
+        // A loop per type of index would gain these little.
         if (!tile.accumulate(sums, rows, begin, end)) return kBadRow;
       } else if (!(rows.wide ? tile.accumulate(sums, static_cast<const int64_t*>(rows.data), begin, end)
                              : tile.accumulate(sums, static_cast<const int32_t*>(rows.data), begin, end))) {
@@ -328,10 +328,10 @@ class Tile {
     } else if constexpr (kWeighting == Weighting::kPerVector) {
       return splat<V>(load_one(weights + weight_at_[k]));
     } else {
+      if (job_.weight_stride == job_.width) return Layout::get(weights + column, job_.weights_end);
       if (job_.weighting == Weighting::kPerRow) return splat<V>(load_one(weights));
       if (job_.weighting == Weighting::kPerVector)
         return splat<V>(load_one(weights + job_.weight_of_column[column]));
-      if (job_.weight_stride == job_.width) return Layout::get(weights + column, job_.weights_end);
       V factors{};
       SEGOPS_UNROLL for (int lane = 0; lane < kStride; ++lane) {
         factors[lane] = load_one(weights + job_.weight_of_column[lesser(column + lane, job_.width - 1)]);
