@@ -108,13 +108,14 @@ def test_what_follows_an_unknown_operator_passes_as_in_onnx(wrap, fault, small_b
     assert model.SerializeToString() == before
 
 
-@pytest.mark.parametrize("wrap", [str, in_loop])
+@pytest.mark.parametrize("wrap", [str, in_loop, None])
 def test_onnx_copies_no_more_for_each_further_if(wrap, monkeypatch):
     copied = []
 
     def counting(function, is_inference):
         def call(model, *args, **kwargs):
-            for graph in walk_graphs(model.graph) if is_inference or kwargs["full_check"] else ():
+            graphs = [*walk_graphs(model.graph), *(onnx.GraphProto(node=f.node) for f in model.functions)]
+            for graph in graphs if is_inference or kwargs["full_check"] else ():
                 scope = len(defined_names(graph)) + len(graph.value_info)
                 copied[-1] += scope * sum(len(list(subgraphs(node))) for node in graph.node)
             return function(model, *args, **kwargs)
@@ -127,5 +128,8 @@ def test_onnx_copies_no_more_for_each_further_if(wrap, monkeypatch):
     )
     for count in (200, 800):
         copied.append(0)
-        segops.check_model(parse(wrap(chain(count)) + " z = ai.segops.SegmentIds(ids)"))
+        body = wrap(chain(count)) if wrap else "end = local.Chain(x, flag)"
+        header = '<domain: "local", opset_import: ["": 18]> Chain (x, flag) => (end)'
+        functions = "" if wrap else f"{header} {{ {chain(count)} }}"
+        segops.check_model(parse(body + " z = ai.segops.SegmentIds(ids)", functions=functions))
     assert 0 < copied[1] < 4.2 * copied[0]

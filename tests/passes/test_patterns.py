@@ -108,3 +108,11 @@ def test_facts_follow_an_edit_and_keep_what_it_did_not_touch():
     facts.update()
     assert facts[last.outputs[0]].shape == (3,)
     assert facts[kept.outputs[0]] is before
+
+
+def test_a_rewrite_that_could_not_work_is_refused(halves, monkeypatch):
+    with pytest.raises(TypeError, match="must start from an operator"):
+        type("Rootless", (Halves,), {"pattern": lookup()})
+    monkeypatch.setattr(Halves, "pattern", op.Split(v.shape).named("node"))
+    with pytest.raises(TypeError, match=r"binds \['node', 'shape'\]"):
+        segops.optimize(parse("(float[4] x) => (float[2] y)", "y, z = Split<num_outputs = 2>(x)"))

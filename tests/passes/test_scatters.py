@@ -258,3 +258,12 @@ def test_unique_with_a_scatter():
     assert "Unique" not in operators(check_rewrite(merge(), ["MergeSelectedRows"], feeds))
     for model in (merge("<sorted = 0>"), merge("", ", int64[U] counts")):
         assert not ours(check_rewrite(model, ["ScatterReduce"], feeds))["MergeSelectedRows"]
+
+
+def test_a_constant_start_for_data_of_unknown_type():
+    body = """rows = com.microsoft.Gelu(x)
+        y = ai.segops.ScatterReduce<reduction = "max", include_initial = 0>(rows, index, "", fives)"""
+    model = parse("(float[3] x, int64[3] index) => (float[2] y)", body, "float[2] fives = {5, 5}")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    optimized = check_rewrite(model, ["ScatterReduce"], {"x": normal(3), "index": np.array([0, 0, 0])})
+    assert "fives" not in optimized.graph.node[-1].input

@@ -71,7 +71,7 @@ class Rewriter:
         with contextlib.suppress(TooFar), self._facts.within_reach():
             for _, bound in rule.pattern.find(self._facts, node, {}):
                 match = rule(node, self._facts, Builder(lambda op: self._names(f"{first.name}/{op}")))
-                vars(match).update(bound)
+                match.bind(bound)
                 try:
                     match.check()
                     written = match.replace()

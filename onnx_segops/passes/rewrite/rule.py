@@ -30,6 +30,15 @@ class Rewrite(Site, abc.ABC):
     stage: ClassVar[Stage]
     pattern: ClassVar[Pattern]
 
+    def __init_subclass__(cls) -> None:
+        if not cls.pattern.roots:
+            raise TypeError(f"the pattern of {cls.name} must start from an operator, not from an idiom")
+
+    def bind(self, names: Mapping[str, Any]) -> None:
+        if taken := names.keys() & {*vars(self), *dir(Rewrite), *Rewrite.__annotations__}:
+            raise TypeError(f"the pattern of {self.name} binds {sorted(taken)}, which every rewrite has")
+        vars(self).update(names)
+
     def check(self) -> None:
         """States what the pattern cannot, with ``only_if`` and ``require``."""
 

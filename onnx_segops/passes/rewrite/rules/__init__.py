@@ -9,5 +9,7 @@ REWRITES: list[type[Rewrite]] = [
     member
     for module in pkgutil.iter_modules(__path__)
     for member in vars(importlib.import_module(f"{__name__}.{module.name}")).values()
-    if member in Rewrite.__subclasses__()
+    if isinstance(member, type)
+    and issubclass(member, Rewrite)
+    and member.__module__.endswith(f".{module.name}")
 ]

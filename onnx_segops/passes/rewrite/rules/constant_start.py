@@ -4,7 +4,7 @@ from onnx_segops.passes.patterns import scatters
 from onnx_segops.passes.patterns.expressions import v
 from onnx_segops.passes.patterns.scatters import Scatter, our_scatter
 from onnx_segops.passes.patterns.terms import fill
-from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, known, only_if
 from onnx_segops.passes.rewrite.rules._writing import changed, counted, empty_input
 
 
@@ -24,6 +24,6 @@ class ConstantStart(Rewrite):
         only_if(not self.found.include_initial or self.start == scatters.NEUTRAL.get(self.found.reduction))
 
     def replace(self) -> ir.Value:
-        empty = empty_input(self, self.start, self.found.reduction, self.found.data)
+        empty = empty_input(self, self.start, self.found.reduction, known(self.found.initial))
         inputs = {"initial": None, "num_segments": self.size(self.found.count), "empty_value": empty}
         return counted(changed(self, self.node, None, include_initial=None, **inputs))
