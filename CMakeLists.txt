@@ -77,7 +77,8 @@ function(add_instruction_set name up_to_avx2)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT SEGOPS_BASELINE_ONLY)
-  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  # A short loop that straddles a 32-byte boundary can take a third longer.
+  set(avx2 -mavx2 -mfma -mf16c -mbmi2 -falign-loops=32)
   # GCC 12 warns, wrongly, inside its own AVX-512 header.
   add_instruction_set(avx512 avx2 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>)
