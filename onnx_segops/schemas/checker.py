@@ -9,9 +9,11 @@ from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.embedded import is_embedded
 from onnx_segops.graph.external import check_external_data, external_files, external_tensors
 from onnx_segops.graph.files import ModelFile, ModelSource, path_of, read_model
+from onnx_segops.graph.functions import check_expansion, key_of
 from onnx_segops.graph.graphs import STANDARD_DOMAINS, copy_of, import_opset, standard_opset, walk_nodes
 from onnx_segops.graph.inference import has_many_subgraphs, infer_shapes
-from onnx_segops.graph.inlining import inline_users
+from onnx_segops.graph.inlining import inline_functions, inline_users
+from onnx_segops.schemas import DOMAIN
 
 # onnxruntime writes these of its own into the standard domain. ONNX has LayerNormalization from opset 17.
 _ONNXRUNTIMES = ("MemcpyFromHost", "MemcpyToHost", "LayerNormalization", "SimplifiedLayerNormalization")
@@ -26,7 +28,6 @@ def check_model(model: ModelSource) -> None:
     path = path_of(model)
     is_read = path is None or isinstance(model, ModelFile)
     proto = read_model(model) if is_read else ModelFile(Path(model)).model  # type: ignore[arg-type]
-    analyse(inline_users(proto))
     given = model if isinstance(model, bytes) else proto
     if (files := external_files(proto)) and (path or any(map(is_embedded, files))):
         check_external_data(proto, path)
@@ -36,11 +37,17 @@ def check_model(model: ModelSource) -> None:
         import_opset(proto, _ITS_DOMAIN, 1)
         for node in _onnxruntimes_nodes(proto):  # There, the checker lets unknown operators pass.
             node.domain = _ITS_DOMAIN
-    in_batches = has_many_subgraphs(proto.graph.node)
+    in_batches = has_many_subgraphs(node for part in (proto.graph, *proto.functions) for node in part.node)
+    if in_batches:
+        check_expansion(proto := copy_of(proto))
+        inline_functions(
+            proto, {key_of(function) for function in proto.functions if function.domain != DOMAIN}
+        )
+    analyse(inline_users(proto))
     try:
         onnx.checker.check_model(given, full_check=not in_batches)
         if in_batches:
-            infer_shapes(copy_of(proto), strict=True)
+            infer_shapes(proto, strict=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise InvalidModelError(str(error).strip()) from None
     except (ValueError, RuntimeError) as error:  # onnx's C++ exceptions, beside those of its own.

@@ -62,7 +62,7 @@ def sightings(model: ir.Model, facts: Facts, origin: Origin) -> list[Sighting]:
 def _sighting(hazard: type[Hazard], node: ir.Node, facts: Facts, origin: Origin) -> Iterator[Sighting]:
     for _, bound in hazard.pattern.find(facts, node, {"origin": origin}):
         match, obstacle = hazard(node, facts, Builder(str)), None
-        vars(match).update(bound)
+        match.bind(bound)
         try:
             match.check()
         except Mismatch:
