@@ -2,8 +2,11 @@
 
 import abc
 import enum
+import importlib
+import pkgutil
+import sys
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import onnx_ir as ir
 
@@ -33,6 +36,16 @@ class Rewrite(Site, abc.ABC):
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "pattern") and not cls.pattern.roots:
             raise TypeError(f"the pattern of {cls.name} must start from an operator, not from an idiom")
+
+    @classmethod
+    def defined_in(cls, package: str) -> list[type[Self]]:
+        listed = pkgutil.iter_modules(sys.modules[package].__path__, f"{package}.")
+        return [
+            member
+            for module in listed
+            for member in vars(importlib.import_module(module.name)).values()
+            if isinstance(member, type) and issubclass(member, cls) and member.__module__ == module.name
+        ]
 
     def bind(self, names: Mapping[str, Any]) -> None:
         if taken := names.keys() & {*vars(self), *dir(Rewrite), *Rewrite.__annotations__}:

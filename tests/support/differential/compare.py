@@ -57,6 +57,8 @@ def compare(seed):
                 is_silent = isinstance(error, AssertionError)
                 if case.lies and not is_silent and PREFIX in str(error):
                     counts["broken assumptions named"] += 1
+                elif case.lies and not is_silent and "Validate usage of dim_value" in str(error):
+                    counts["false names that onnxruntime's memory planner refuses"] += 1
                 elif is_ambiguous(case.model, feed, answer):
                     counts["runs on which stock onnxruntime contradicts itself"] += 1
                 else:

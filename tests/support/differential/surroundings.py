@@ -98,7 +98,12 @@ def any_rows(g, a, b, declare):
 
 def in_a_branch(g, t, write):
     taken, other = g.inner(), g.inner()
-    branches = [taken.graph([], [f"float[?, ?] {write(taken, t)}"])]
+    constants = ""
+    if name := g.pick(None, None, "other", "base"):  # A table of its own, under an outer tensor's name.
+        hidden = {key: g.Identity(name) for key, given in vars(t).items() if given == name}
+        t = SimpleNamespace(**vars(t) | hidden | {"table": name})
+        constants = f"<float[2, {t.width}] {name} = {{{', '.join(map(str, range(2 * t.width)))}}}>"
+    branches = [taken.graph([], [f"float[?, ?] {write(taken, t)}"], constants)]
     branches.append(other.graph([], [f"float[?, ?] {other.Neg(t.extra)}"]))
     test = g.pick(
         lambda: g.Greater(g.size(t.x), [g.pick(-1, 2)]),
@@ -118,6 +123,14 @@ def in_a_loop(g, t, write):
     inputs = [f"int64 {i}", f"bool {go}", f"float[?, {g.pick('?', t.width)}] {x}"]
     outputs = [f"bool {body.Identity(go)}", f"float[?, ?] {body.Neg(x)}", f"float[?, ?] {result}"]
     return g.Gather(g.node("Loop", 2, 2, True, t.x, body=body.graph(inputs, outputs))[1], 1)
+
+
+def in_a_function(g, t, write):
+    body, names = g.inner(), [name for name in vars(t) if name != "width"]
+    result = write(body, SimpleNamespace(**{name: name for name in names}, width=t.width))
+    header = f'<domain: "local", opset_import: ["": {g.opset}]>'
+    g.functions = f"{header} Idiom ({', '.join(names)}) => ({result}) {{\n{body}\n}}"
+    return getattr(g, "local.Idiom")(*(getattr(t, name) for name in names))
 
 
 def feed(rng, width):
@@ -155,14 +168,16 @@ def trial(seed):
     t.x, t.table = same_shape(g, "x", declare), same_shape(g, "table", declare)
     t.count = g.size(g.pick(lambda: "base", *[lambda: any_rows(g, "other", "extra", declare)] * 3)())
     t.count = g.pick(lambda: t.count, lambda: g.Add(t.count, [2]))()
-    around = g.pick(None, None, in_a_branch, in_a_loop)
+    around = g.pick(None, None, in_a_branch, in_a_loop, in_a_function)
     result = around(g, t, idiom) if around else idiom(g, t)
     result = g.pick(lambda: result, lambda: g.Neg(result), lambda: g.Concat(result, result, axis=0))()
     outputs = f"float[?, ?] {g.Identity(result)}, int64[2] {g.Shape(result)}"
     inputs = ", ".join(
         f"{kind}[{', '.join(map(str, dims[name]))}] {name}" for name, (kind, _) in INPUTS.items()
     )
-    header = f'<ir_version: 10, opset_import: ["": {g.opset}, "com.microsoft": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {g.opset}, "com.microsoft": 1, "local": 1]>'
     values = f"<{', '.join(declared)}>" if declared else ""
-    model = onnx.parser.parse_model(f"{header} trial ({inputs}) => ({outputs}) {values} {{\n{g}\n}}")
+    model = onnx.parser.parse_model(
+        f"{header} trial ({inputs}) => ({outputs}) {values} {{\n{g}\n}} {g.functions}"
+    )
     return Trial(model, [feed(rng, width) for _ in range(5)], idiom.__name__, any(lies))

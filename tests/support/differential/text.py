@@ -11,7 +11,7 @@ class Text:
     """``g.Add(x, [1])`` adds a node and returns its output's name. Numbers and lists become constants."""
 
     def __init__(self, rng, opset, counter=None):
-        self.rng, self.opset, self.lines = rng, opset, []
+        self.rng, self.opset, self.lines, self.functions = rng, opset, [], ""
         self._counter = counter or itertools.count()
 
     def inner(self):
@@ -63,8 +63,10 @@ class Text:
     def column(self, x):
         return self.pick(lambda: self.Reshape(x, [-1, 1]), lambda: self.on_axes("Unsqueeze", x, [1]))()
 
-    def graph(self, inputs, outputs):
-        return Raw(f"{self.name()} ({', '.join(inputs)}) => ({', '.join(outputs)}) {{\n{self}\n}}")
+    def graph(self, inputs, outputs, constants=""):
+        return Raw(
+            f"{self.name()} ({', '.join(inputs)}) => ({', '.join(outputs)}) {constants} {{\n{self}\n}}"
+        )
 
 
 class Raw(str):
