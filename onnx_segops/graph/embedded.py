@@ -14,8 +14,8 @@ import onnx
 from onnx_segops.graph.external import Extent, extent_of, set_extent
 from onnx_segops.schemas.types import DTYPES
 
-# Begins the location of such a tensor. It is still a path to the model's file.
-_MARK = "././"
+# Begins the location of such a tensor. It is still a path to the model's file, but not one that tools write.
+_MARK = ".//./" * 4
 _LARGEST_PARSED = 1 << 20  # bytes
 
 # By field number, the ways from a model to its initializers and its tensor attributes.

@@ -136,6 +136,11 @@ def _resize(op: Builder, x: ir.Value, scales: Any, mode: str, may_shrink: bool) 
     """Before opset 11, ``nearest`` rounds up along the axes that shrink, and down along the others."""
     options = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
     if mode == "nearest" and may_shrink:
-        x = op.Resize(x, None, op.Min(scales, np.float32(1)), nearest_mode="ceil", **options)
-        scales = op.Max(scales, np.float32(1))
-    op.Resize(x, None, scales, nearest_mode="floor", **options)
+        # A Resize that keeps every size only copies. So the first one also doubles the axes that shrink.
+        shrinks = op.Less(scales, np.float32(1))
+        grown = op.Resize(x, None, op.Where(shrinks, np.float32(2), scales), nearest_mode="floor", **options)
+        steps = op.Where(shrinks, 2, 1)
+        grown = op.Slice(grown, op.Mul(steps, 0), op.Shape(grown), None, steps)
+        op.Resize(grown, None, op.Min(scales, np.float32(1)), nearest_mode="ceil", **options)
+    else:
+        op.Resize(x, None, scales, nearest_mode="floor", **options)

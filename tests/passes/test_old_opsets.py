@@ -9,12 +9,13 @@ from tests.support.rewrites import assert_same, normal, parse
 from tests.support.stock import run_stock
 
 CONSTANTS = """float[4] mixed = {1, 1, 0.7, 1.6}, float[4] up = {1, 1, 1.5, 2.5}, float[0] none = {},
+    float[4] close = {1, 1, 1.01, 0.99},
     int64[4] sizes = {1, 2, 7, 3}, float[1, 4] box = {0.4, 0.6, 3.2, 4.1}, float[2] two = {1, 2}"""
 CASES = [
     *(
         (10, f'y = Resize<mode = "{mode}">(x, {by})')
         for mode in ("nearest", "linear")
-        for by in ("mixed", "up")
+        for by in ("mixed", "up", "close")
     ),
     *((9, f'y = Upsample<mode = "{mode}">(x, up)') for mode in ("nearest", "linear")),
     (7, "y = Upsample<scales = [1.0, 1.0, 2.0, 1.5]>(x)"),

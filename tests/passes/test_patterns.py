@@ -36,6 +36,9 @@ def matched(pattern, body):
         (op.Clip(v.x, 0, None), "y = Clip(a, f0)", {"x": "a"}),
         (op.Clip(v.x, 0, None), "y = Clip(a, f0, f1)", None),
         (op.Sub(op.Neg(v.x) | v.x, v.x), "c = Neg(a) y = Sub(c, c)", {"x": "c"}),
+        (op.Gather(v.x, axis=0), "y = Gather(a, zero)", {"x": "a"}),
+        (op.Gather(v.x, axis=0), "y = Gather<axis = -1>(a, zero)", None),
+        (op.SegmentReduce(reduction=v.how), "y = ai.segops.SegmentReduce(a, first)", {"how": "sum"}),
         (op.Abs(v.z & op.Neg(v.x)), "c = Neg(a) y = Abs(c)", {"x": "a", "z": "c"}),
     ],
 )

@@ -164,3 +164,26 @@ def test_idioms_in_random_surroundings(first):
     counts = [compare(seed) for seed in range(first, first + 27)]
     assert sum(count["rewritten"] for count in counts) > 18
     assert sum(count["equal runs"] for count in counts) > 150
+
+
+def test_a_check_stays_where_the_tensor_is_only_measured():
+    body = "both = Concat<axis = 0>(a, b) full = Shape(both) base = Expand(f0, full) " + WIDE
+    inputs = "float[batch, D] a, float[batch, D] b, int64[batch] index, float[batch, D] x"
+    model = parse(f"({inputs}) => (float[?, ?] y)", body)
+    feeds = {"a": normal(2, 4), "b": normal(4, 4), "index": ROWS["index"], "x": normal(3, 4)}
+    optimized = check_rewrite(model, ["ScatterReduce"], feeds)
+    assert "with a check of declared shapes" in segops.diagnose(model)[0].message
+    with pytest.raises(segops.InvalidInputError, match="both are named 'D'"):
+        session(optimized).run(None, feeds | {"x": normal(3, 1)})
+
+
+def test_one_name_for_every_axis_refuses_no_good_input():
+    model = parse("(float[n, n] base, int64[n] index, float[n, n] x) => (float[n, n] y)", WIDE)
+    check_rewrite(model, ["ScatterReduce"], {"base": normal(2, 4), "index": ROWS["index"], "x": normal(3, 4)})
+
+
+def test_a_declared_rank_of_a_loop_of_integers():
+    body = """ids = Loop(two, yes) <body = step (int64 i, bool go) => (bool on, int64[3] row) {
+        on = Identity(go) row = Identity(three) }> total = Size(ids) count = Unsqueeze(total, first)"""
+    constants = "bool yes = {1}, int64 two = {2}, int64[3] three = {1, 2, 3}, int64[?] ids"
+    check_count(counting("float[K] a", body, constants), 6, a=normal(1))

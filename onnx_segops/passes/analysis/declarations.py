@@ -16,12 +16,14 @@ from onnx_segops.passes.analysis.sizes import Size, renamed, unknown
 from onnx_segops.schemas.types import FLOAT, UNKNOWN
 
 _PLACEHOLDERS = (None, "", "?", "*", "-1", "None", "unk", "dynamic")
+Axis = tuple[ir.Value, int]
 
 
 class Trust(enum.IntEnum):
     NOTHING = enum.auto()
     NUMBERS = enum.auto()  # Ranks and fixed sizes.
-    NAMES = enum.auto()  # Also that dimensions with the name of an input's are equal to it.
+    WIDTHS = enum.auto()  # Also that rows of floats are as wide as an input's that has the same names.
+    NAMES = enum.auto()  # Also that any dimension with the name of an input's is equal to it.
 
 
 class Declarations:
@@ -33,13 +35,27 @@ class Declarations:
         self.trust, self.inputs = trust, frozenset(graph.inputs)
         self.believed: set[ir.Value] = set()
         self.tempting: set[Trust] = set()
-        self.first_named: dict[str | None, tuple[ir.Value, int]] = {}
+        # The first input and axis of each name, and of each name on a given axis of floats.
+        self._first: dict[Hashable, Axis] = {}
+        self._repeated: set[str | None] = set()
         self._names: dict[Hashable, Hashable] = {}
         for value in graph.inputs:
-            for axis, dim in enumerate(value.shape or ()):
-                if not isinstance(dim, int) and dim.value not in _PLACEHOLDERS:
-                    self.first_named.setdefault(dim.value, (value, axis))
-                    self._names[value, axis] = dim.value
+            names = [getattr(dim, "value", None) for dim in value.shape or ()]
+            for axis, name in enumerate(names):
+                if name not in _PLACEHOLDERS:
+                    self._names[value, axis] = self._first.setdefault(name, (value, axis))
+                    self._first.setdefault((name, axis, value.dtype in FLOAT), (value, axis))
+                    self._repeated.update([name] if name in names[:axis] else ())
+
+    def equal_axis(self, value: ir.Value, axis: int, trust: Trust) -> Axis | None:
+        """The axis of an input that this one is declared equal to, if that is believed."""
+        name = getattr((value.shape or ())[axis], "value", None)
+        if (
+            trust is Trust.NAMES and name not in self._repeated
+        ):  # One name on two axes is mostly carelessness.
+            return self._first.get(name)
+        is_width = trust >= Trust.WIDTHS and axis > 0 and value.dtype in FLOAT
+        return self._first.get((name, axis, True)) if is_width else None
 
     def of(self, value: ir.Value, checked: Trust = Trust.NOTHING) -> Inferred:
         element_type = int((value.dtype if isinstance(value.type, ir.TensorType) else None) or UNKNOWN)
@@ -69,8 +85,6 @@ class Declarations:
             if isinstance(dim, int):
                 dims.append(dim if dim >= 0 else None)
             else:
-                first = self.first_named.get(dim.value)
-                dims.append(
-                    unknown(dim.value) if first and (trust is Trust.NAMES or first == (value, axis)) else None
-                )
+                equal = self.equal_axis(value, axis, trust)
+                dims.append(None if equal in (None, (value, axis)) else unknown(equal))
         return dims

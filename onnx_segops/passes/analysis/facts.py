@@ -216,11 +216,9 @@ class Facts:
         if kind(node) == "If":
             branches = zip(*(graph.outputs for graph in subgraphs(node)), strict=True)
             return [_common(self[a], self[b]) for a, b in branches]
-        if kind(node) == "Loop":  # What it carries keeps its type.
-            declared = [self.declared.of(value) for value in node.outputs]
-            types = [UNKNOWN if tensor is None else tensor.element_type for tensor in inputs[2:]]
-            carried = [(own or given, shape) for (own, shape), given in zip(declared, types, strict=False)]
-            return [*carried, *declared[len(carried) :]]
+        if kind(node) == "Loop":
+            starts, results = [*inputs[2:], *[None] * len(node.outputs)], attribute(node, "body").outputs[1:]
+            return list(map(self._loop_result, node.outputs, starts, results))
         if kind(node) == "SequenceAt" and (split := self._maker(node.inputs[0], "SplitToSequence")):
             whole = self[operands(split)[0]]
             if whole.shape and self.splits_rows(split):
@@ -245,6 +243,17 @@ class Facts:
         if kind(node) == "Unique" and len(results) > 2 and inputs[0] and inputs[0].rank == 1:
             results[2] = TensorProto.INT64, [inputs[0].rows]
         return results
+
+    def _loop_result(self, value: ir.Value, start: Tensor | None, result: ir.Value) -> Inferred:
+        """What a Loop carries keeps its type. A declared rank counts unless the body gives another."""
+        element_type, shape = self.declared.of(value)
+        if (
+            shape is not None
+            and (rank := self[result].rank) is not None
+            and len(shape) != rank + (start is None)
+        ):
+            shape = None
+        return element_type or (start.element_type if start else UNKNOWN), shape
 
     def splits_rows(self, split: ir.Node) -> bool:
         """Whether a SplitToSequence gives one tensor of one row per row."""

@@ -2,7 +2,8 @@
 
 - ``v.name`` matches anything, and binds it. A name that is used twice must match equal things.
 - ``op.Kind(...)`` matches a tensor that such a node computes, also through copies. Commutative operators
-  match in either order, and ``Less(a, b)`` matches ``Greater(b, a)``. Inputs that are not listed are free.
+  match in either order, and ``Less(a, b)`` matches ``Greater(b, a)``. Keywords match attributes. Inputs
+  and attributes that are not listed are free.
 - A number matches a tensor that is filled with it, and None an omitted input.
 - ``a | b`` matches either, ``a`` first, and ``a & b`` matches both.
 - ``idiom`` makes a term of a function that recognises something with many spellings.
@@ -15,10 +16,11 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import optional
+from onnx_segops.passes.analysis.nodes import attribute, optional
 
 Bindings = Mapping[str, Any]
 # Each way in which a pattern matches a subject: what it is read as, and the names bound so far.
@@ -100,8 +102,8 @@ def idiom(reader: Reader, *operators: str) -> Callable[..., Pattern]:
 def one_of(*kinds: str) -> Callable[..., Pattern]:
     """As ``op.Kind``, for a node of any of several kinds."""
 
-    def node(*inputs: Any) -> Pattern:
-        patterns = [*map(_pattern, inputs)]
+    def node(*inputs: Any, **attributes: Any) -> Pattern:
+        patterns = [*map(_pattern, (*inputs, *attributes.values()))]
         mirrored = [_MIRRORED[kind] for kind in kinds if kind in _MIRRORED and len(inputs) == 2]
         roots = frozenset((*kinds, *mirrored))
 
@@ -110,15 +112,22 @@ def one_of(*kinds: str) -> Callable[..., Pattern]:
             if found is None or (found.op_type in mirrored and len(found.inputs) != 2):
                 return
             given = [optional(found, position) for position in range(len(inputs))]
+            settings = [_setting(found, name) for name in attributes]
             for order, suits in ((given, kinds), (given[::-1], mirrored)):
                 if found.op_type in suits:
-                    yield from ((found, more) for more in _all(facts, patterns, order, bound))
+                    yield from ((found, more) for more in _all(facts, patterns, order + settings, bound))
 
         return Pattern(
             find, roots, lambda ops: not roots.isdisjoint(ops) and all(p.may_match(ops) for p in patterns)
         )
 
     return node
+
+
+def _setting(node: ir.Node, name: str) -> Any:
+    """An attribute, or its default in the operator's newest schema."""
+    default = onnx.defs.get_schema(node.op_type, node.domain).attributes[name].default_value
+    return attribute(node, name, ir.serde.deserialize_attribute(default).value if default.type else None)
 
 
 def _variable(name: str) -> Pattern:

@@ -3,9 +3,8 @@
 import onnx_ir as ir
 
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import attribute, operands
 from onnx_segops.passes.patterns import idioms, scatters
-from onnx_segops.passes.patterns.expressions import Pattern, idiom
+from onnx_segops.passes.patterns.expressions import Pattern, idiom, op, v
 
 
 def segment_ids(lengths: Pattern) -> Pattern:
@@ -14,8 +13,8 @@ def segment_ids(lengths: Pattern) -> Pattern:
 
 def _lengths(facts: Facts, index: ir.Value) -> ir.Value | None:
     index = idioms.elements(facts, index)
-    if (ids := facts.made_by(index, "SegmentIds")) is not None:
-        return operands(ids)[0] if attribute(ids, "encoding", "lengths") == "lengths" else None
+    if ids := op.SegmentIds(v.lengths, encoding="lengths").match(facts, index):
+        return ids.lengths
     # repeat_interleave(arange(n), lengths) looks the ids up in a range, which changes nothing.
     rows = idioms.lookup(facts, index)
     is_vector = rows is not None and facts[rows.table].rows == facts[rows.table].size

@@ -47,13 +47,12 @@ class ShapeChecks:
         is_input, shape = value in self._declared.inputs, op.Shape(value)
         pairs: list[tuple[ir.Value, ir.Value | int]] = [] if is_input else [(op.Size(shape), len(declared))]
         claims = [] if is_input else [f"'{value.name}' has its declared shape {declared}"]
-        named = self._declared.first_named if self._declared.trust is Trust.NAMES else {}
         for axis, dim in enumerate(declared):
             if isinstance(dim, int) and dim >= 0 and not is_input:
                 pairs.append((op.Gather(shape, axis), dim))
-            elif (first := named.get(getattr(dim, "value", None))) not in (
-                None,
-                (value, axis),
+            elif (first := self._declared.equal_axis(value, axis, self._declared.trust)) and first != (
+                value,
+                axis,
             ):
                 pairs.append((op.Gather(shape, axis), op.Gather(op.Shape(first[0]), first[1])))
                 claims.append(

@@ -21,6 +21,8 @@ from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite, only_if
 from onnx_segops.passes.rewrite.site import NearMiss
 from onnx_segops.schemas import DOMAIN
 
+_IS_CHECKED = "segops.checked"
+
 
 class Rewriter:
     """``count`` is the number of rewrites so far, those whose result was rewritten again included.
@@ -31,8 +33,8 @@ class Rewriter:
     def __init__(self, model: ir.Model, facts: Facts, **given: object) -> None:
         self.count, self._given = 0, given
         self._model, self._facts, self._names = model, facts, Names(model)
-        self._checks = {
-            trust: ShapeChecks(model, self._names, trust) for trust in (Trust.NUMBERS, Trust.NAMES)
+        self._checks: dict[Trust, ShapeChecks] = {
+            trust: ShapeChecks(model, self._names, trust) for trust in Trust if trust is not Trust.NOTHING
         }
         self._proven = facts
         self._reasons: dict[ir.Node, dict[str, str]] = defaultdict(dict)
@@ -72,6 +74,9 @@ class Rewriter:
             if node.domain == DOMAIN and REPLACES in node.meta:
                 (original, rules), reduction = node.meta[REPLACES], attribute(node, "reduction")
                 message = f"{DOMAIN}.{node.op_type}" + (f" ({reduction})" if reduction else "")
+                message += (
+                    ", with a check of declared shapes when it runs" if _IS_CHECKED in node.meta else ""
+                )
                 yield Finding("rewrite", original, message, ", ".join(rules))
             for rule, why in self._reasons.get(node, {}).items():
                 yield Finding("left", label(node), why, rule)
@@ -118,6 +123,7 @@ class Rewriter:
             heir.meta[REPLACES] = original, (*earlier, match.name)
         if (checks := self._checks.get(self._facts.declared.trust)) is not None:
             checks.note([old, *new])
+            heir.meta[_IS_CHECKED] = True
         graph.insert_before(old, new)
         for value in old.outputs:
             if value in results:
@@ -125,6 +131,7 @@ class Rewriter:
         self._deferred |= results
         release(old)
         old.meta[REPLACED] = True
+        heir.meta.update({_IS_CHECKED: True} if _IS_CHECKED in old.meta else {})
         heir.name, heir.doc_string = old.name, old.doc_string
         heir.metadata_props.update(old.metadata_props)
         import_domain(self._model, new)

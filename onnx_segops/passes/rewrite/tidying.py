@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
+from onnx_segops.graph.assumptions import held_back
 from onnx_segops.graph.builder import Builder
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import ancestry, attribute, kind, operands, reads, subgraphs
@@ -83,7 +84,7 @@ def remove_unneeded(model: ir.Model, facts: Facts) -> None:
 
 
 def _needed(graph: ir.Graph, through_measures: bool) -> set[ir.Node]:
-    """A Fetch is needed even if nothing reads it, and so is an operator of a domain that we do not know."""
+    """A Fetch, a check and an operator of an unknown domain are needed even if nothing reads them."""
     needed: set[ir.Node] = set()
     stack = [*_roots(graph)]
     while stack:
@@ -98,7 +99,7 @@ def _needed(graph: ir.Graph, through_measures: bool) -> set[ir.Node]:
 
 def _roots(graph: ir.Graph) -> Iterable[ir.Node | None]:
     yield from (value.producer() for value in graph.outputs)
-    yield from (node for node in graph if kind(node) in ("", "Fetch"))
+    yield from (node for node in graph if kind(node) in ("", "Fetch") or held_back(node))
 
 
 def _measure_elsewhere(model: ir.Model, facts: Facts) -> bool:

@@ -23,9 +23,9 @@ def stock(model, level=ort.GraphOptimizationLevel.ORT_ENABLE_ALL):
 def answers(model, feeds):
     """What stock onnxruntime gives for the feeds that it accepts."""
     opened = functools.cache(lambda: stock(model))
-    for feed in feeds:
+    for feed, lies in feeds:
         try:
-            yield feed, opened().run(None, feed)
+            yield feed, lies, opened().run(None, feed)
         except Exception:
             continue
 
@@ -48,16 +48,20 @@ def compare(seed):
     optimized = segops.optimize(case.model)
     assert segops.optimize(optimized) == optimized, "a second run changes the model"
     counts = Counter({"models": 1, "rewritten": bool(ours(optimized)), case.idiom: bool(ours(optimized))})
+    unequal = set()
     for name, running in (("optimized", session(optimized)), ("lowered", stock(segops.lower(optimized)))):
-        for feed, answer in expected:
+        for feed, lies, answer in expected:
             try:
                 assert_same(running.run(None, feed), answer, 1e-4)
                 counts["equal runs"] += 1
             except Exception as error:
                 is_silent = isinstance(error, AssertionError)
-                if case.lies and not is_silent and PREFIX in str(error):
+                if lies and not is_silent and PREFIX in str(error):
                     counts["broken assumptions named"] += 1
-                elif case.lies and not is_silent and "Validate usage of dim_value" in str(error):
+                elif lies and not is_silent and ("; the dimension '" in str(error) or id(feed) in unequal):
+                    unequal.add(id(feed))  # The lowered model has no operator of ours to name it.
+                    counts[f"unequal lengths of one name, refused when {name}"] += 1
+                elif lies and not is_silent and "Validate usage of dim_value" in str(error):
                     counts["false names that onnxruntime's memory planner refuses"] += 1
                 elif is_ambiguous(case.model, feed, answer):
                     counts["runs on which stock onnxruntime contradicts itself"] += 1

@@ -1,7 +1,8 @@
 """The idioms that ``optimize`` knows, with their spellings and near misses. Each gives a float matrix.
 
 ``t`` holds the tensors: rows ``x`` and ``weights`` by the ``index``, ``source`` rows of a ``table``, the
-``lengths`` and ``offsets`` of segments of x, a ``base`` to scatter into, and a ``count`` of segments.
+``lengths`` and ``offsets`` of segments of x, a ``base`` to scatter into, a ``count`` of segments,
+and a matrix ``like`` the result.
 """
 
 import math
@@ -11,7 +12,7 @@ END = 2**63 - 1
 
 def filled(g, t, number, like):
     shape = g.Concat(t.count, g.pick([t.width], g.size(like, 1)), axis=0)
-    return g.Expand(float(number), shape)
+    return g.Expand(float(number), g.pick(shape, shape, shape, g.Shape(t.like)))
 
 
 def scatter(g, base, index, data, reduction):

@@ -9,7 +9,7 @@ import onnx
 from tests.support.differential.idioms import END, IDIOMS
 from tests.support.differential.text import Text
 
-# Each input's type and axes. Equal letters are equal sizes in every feed.
+# Each input's type and axes. Equal letters are equal sizes in most feeds.
 INPUTS = {
     "other": ("float", "AW"),
     "extra": ("float", "BW"),
@@ -26,12 +26,11 @@ INPUTS = {
 
 @dataclass
 class Trial:
-    """``lies`` says whether the model declares something that the feeds need not meet."""
+    """Each feed comes with whether it may break what the model declares."""
 
     model: onnx.ModelProto
     feeds: list
     idiom: str
-    lies: bool
 
 
 def same_shape(g, x, declare):
@@ -144,7 +143,10 @@ def feed(rng, width):
             shape = [sizes[letter] for letter in axes]
             whole = rng.integers(-2 * (rng.random() < 0.3), 2, shape)
             arrays[name] = whole if kind == "int64" else np.float32(rng.integers(-8, 9, shape) / 4)
-    return arrays
+    if is_broken := rng.random() < 0.2:  # One size of 1, which the original may well broadcast.
+        name = rng.choice(["x", "table", "base", "index", "weights", "source"])
+        arrays[name] = arrays[name][..., :1]
+    return arrays, is_broken
 
 
 def trial(seed):
@@ -152,10 +154,10 @@ def trial(seed):
     idiom = list(IDIOMS)[seed % len(IDIOMS)]
     g = Text(rng, max(IDIOMS[idiom], int(rng.choice([11, 12, 13, 16, 17, 18, 18, 21]))))
     width, style = g.pick(1, 2, 3), g.pick("true", "true", "apart", "unnamed", "lazy", "some")
-    dims = {}
+    dims, is_open = {}, g.pick(0, 1)
     for name, (_, axes) in INPUTS.items():
         first = {"apart": name.upper(), "unnamed": "?", "lazy": "batch", "some": g.pick(axes[0], "A")}
-        dims[name] = [first.get(style, axes[0]), *[g.pick(width, width, width, "W")] * len(axes[1:])]
+        dims[name] = [first.get(style, axes[0]), *[g.pick(width, "W") if is_open else width] * len(axes[1:])]
     declared, lies = [], [style in ("lazy", "some")]
 
     def declare(name, like, rank=2):
@@ -168,6 +170,7 @@ def trial(seed):
     t.x, t.table = same_shape(g, "x", declare), same_shape(g, "table", declare)
     t.count = g.size(g.pick(lambda: "base", *[lambda: any_rows(g, "other", "extra", declare)] * 3)())
     t.count = g.pick(lambda: t.count, lambda: g.Add(t.count, [2]))()
+    t.like = g.pick(lambda: "base", lambda: g.Concat("base", "other", axis=0), lambda: g.Neg("table"))()
     around = g.pick(None, None, in_a_branch, in_a_loop, in_a_function)
     result = around(g, t, idiom) if around else idiom(g, t)
     result = g.pick(lambda: result, lambda: g.Neg(result), lambda: g.Concat(result, result, axis=0))()
@@ -180,4 +183,5 @@ def trial(seed):
     model = onnx.parser.parse_model(
         f"{header} trial ({inputs}) => ({outputs}) {values} {{\n{g}\n}} {g.functions}"
     )
-    return Trial(model, [feed(rng, width) for _ in range(5)], idiom.__name__, any(lies))
+    feeds = (feed(rng, width) for _ in range(5))
+    return Trial(model, [(arrays, is_broken or any(lies)) for arrays, is_broken in feeds], idiom.__name__)

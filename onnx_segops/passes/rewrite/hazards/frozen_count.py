@@ -22,7 +22,8 @@ _SIDE_BY_SIDE = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Concat")
 class FrozenCount(Hazard):
     """The legacy exporter makes a constant of ``int(index.max()) + 1``.
 
-    A number of classes looks the same. So it counts as wrong only for a number of graphs.
+    A number that was given looks the same. So only a number of graphs is repaired, and the repair only adds
+    segments: it changes no result that the model gave.
     """
 
     name = "frozen-count"
@@ -39,25 +40,27 @@ class FrozenCount(Hazard):
         # An overwrite counts if it is the first step of a reduction. Offsets are no result.
         after = {kind(reader) for reader in result.consumers()}
         only_if((rows.reduction != "none" or "ScatterElements" in after) and after != {"CumSum"})
-        is_batch = rows.index in self.facts.declared.inputs and _BATCH.fullmatch(rows.index.name or "")
-        self.kind = "wrong" if is_batch else "risk"
-        self.change = f"It is now the largest index plus 1. If {rows.count} was given, do not repair it"
+        self.kind = "risk"
+        self.change = (
+            f"It now grows with the index. It stays at least {rows.count}, which may have been given"
+        )
 
     def effect(self) -> str:
-        effect = f"the number of segments is frozen at {self.rows.count}"
-        if self.kind == "wrong":
-            return f"{effect}, so a batch of more graphs fails, and one of fewer gets extra rows"
-        return f"{effect}. If it came from the example input, as int(index.max()) + 1 does, other inputs fail"
+        return (
+            f"the number of segments is frozen at {self.rows.count}. If it came from the example input, as "
+            "int(index.max()) + 1 does, an index with more segments fails, and one with fewer gets extra rows"
+        )
 
     def replace(self) -> ir.Value:
-        require(self.kind == "wrong", "the number may be meant")
         op, rows, (base, index, updates) = self.op, self.rows, operands(self.node)
+        is_batch = rows.index in self.facts.declared.inputs and _BATCH.fullmatch(rows.index.name or "")
+        require(is_batch, "the number may be meant")
         key = f"segops.holds.{rows.count}"  # One search serves all the scatters by this index.
         if key not in rows.index.meta:
             rows.index.meta[key] = _other_holder(self.facts, rows)
         require(not rows.index.meta[key], f"{rows.index.meta[key]} may hold the same number")
         ids = op.Cast(self.vector(rows.index), to=TensorProto.INT64)
-        count = op.Add(op.ReduceMax(op.Concat(ids, [-1], axis=0)), 1)
+        count = op.Add(op.ReduceMax(op.Concat(ids, [rows.count - 1], axis=0)), 1)
         shape = op.Concat(count, op.Shape(base, start=1), axis=0)
         start = filled(self, self.start, self.facts[base].element_type, shape)
         reduction = {"sum": "add", "prod": "mul"}.get(rows.reduction, rows.reduction)

@@ -15,7 +15,7 @@ from onnx_segops.passes.rewrite.rule import known, only_if, require
 
 _CALLS = {
     "AveragePool": (
-        r"adaptive_avg_pool\dd|interpolate\(.*['\"]area['\"]",
+        r"adaptive_avg_pool\dd|interpolate\((.*['\"]area['\"]|[^()]*$)",  # Or a call of many lines.
         r"(?<!adaptive_)avg_pool\dd|lp_pool",
     ),
     "MaxPool": (r"adaptive_max_pool\dd", r"(?<!adaptive_)max_pool\dd"),
@@ -50,7 +50,9 @@ class FrozenPooling(Hazard):
         scope = (node.name or "").split("/")[-2:-1]
         is_module = any(re.fullmatch(r"torch\..*\.Adaptive(Avg|Max)Pool\dd", name) for name in modules)
         only_if(
-            is_module or re.search(adaptive, self.line) or re.search("(?i)adaptive.*pool", "".join(scope))
+            is_module
+            or re.search(adaptive, self.line)
+            or re.search("(?i)(?<!non_)(?<!non)adaptive.*pool", "".join(scope))
         )
         if re.search(fixed, self.line) or self._may_be_a_helpers():
             self.kind = "risk"
