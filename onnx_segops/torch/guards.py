@@ -12,15 +12,15 @@ import torch
 from onnx_segops.torch import internals
 from onnx_segops.torch.comparison import input_values
 from onnx_segops.torch.inputs import Axis
-
-_UNBOUNDED = 2**31 - 1
+from onnx_segops.torch.shapes import UNBOUNDED
 
 
 class Need(enum.IntEnum):
     """When a guard becomes a check."""
 
+    # Any branch of the user's own code is among these: no trial can show what its other side does.
     ALWAYS = enum.auto()
-    # The model asks about a size of 0 or 1, often only to take a shortcut to the same result.
+    # A known library asks about a size of 0 or 1, often only to take a shortcut to the same result.
     UNLESS_HARMLESS = enum.auto()
     # An operator asked, mostly to choose strides or a kernel, which mean nothing to ONNX.
     IF_HARMFUL = enum.auto()
@@ -92,14 +92,14 @@ class Sizes:
         origin = "the bound that it was exported with"
         if lower:
             yield Guard(ours >= lower, Need.ALWAYS if lower > 2 else Need.UNLESS_HARMLESS, origin)
-        if upper is not None and upper < _UNBOUNDED:
+        if upper is not None and upper < UNBOUNDED:
             yield Guard(ours <= upper, Need.ALWAYS, origin)
 
     def _of_decision(self, decision: internals.Decision) -> Iterator[Guard]:
-        env, expression, answer, line = decision
+        env, expression, answer, place = decision
         if env is not self._env:  # An attempt that torch gave up.
             return
-        origin = f"as when {line or 'an operator of torch'} was traced"
+        origin = f"as when {place or 'an operator of torch'} was traced"
         is_branch = isinstance(expression, sympy.logic.boolalg.Boolean) and not expression.is_Symbol
         condition = expression.xreplace(self._ours)
         if not is_branch:  # The number is now a constant of the graph.
@@ -110,15 +110,17 @@ class Sizes:
         sizes = sorted(condition.free_symbols & self.axes.keys(), key=str)
 
         def holds_from(size: int) -> bool:
-            known = ranges | dict.fromkeys(sizes, internals.ValueRanges(size, _UNBOUNDED))
+            known = ranges | dict.fromkeys(sizes, internals.ValueRanges(size, UNBOUNDED))
             return bool(internals.bound_sympy(condition, known).lower == sympy.true)
 
         if not sizes or holds_from(0):
             return
+        is_shortcut = place and place.in_known_library and holds_from(2)
+        need = Need.UNLESS_HARMLESS if is_shortcut else Need.ALWAYS
         if internals.free_unbacked_symbols(condition):
-            if line and holds_from(1):
-                yield from (Guard(size > 0, Need.UNLESS_HARMLESS, origin) for size in sizes)
-        elif line:
-            yield Guard(condition, Need.UNLESS_HARMLESS if holds_from(2) else Need.ALWAYS, origin)
+            if place and (least := next(filter(holds_from, (1, 2)), None)):
+                yield from (Guard(size > least - 1, need, origin) for size in sizes)
+        elif place:
+            yield Guard(condition, need, origin)
         elif not holds_from(2):
             yield Guard(condition, Need.IF_HARMFUL, origin)

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import operator
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -57,6 +58,8 @@ _last_pass = _find(*_LAST_PASS, ("graph_module",))
 _traced_stack = _find("torch._guards", "TracingContext.extract_stack")
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+# Their branches on a size of 0 or 1 are mostly shortcuts to the same result.
+_KNOWN_LIBRARIES = ("torch_geometric", "torch_scatter")
 # A question about a size passes through these files on its way from the code that asks it.
 _MESSENGERS = {inspect.getfile(torch), inspect.getfile(_SymNode), inspect.getfile(free_unbacked_symbols)}
 # Where torch falls back on Dynamo, these take the model's branches for it.
@@ -70,16 +73,31 @@ EMBEDDING_BAG_FORWARD_ONLY = _find("torch", "ops.aten._embedding_bag_forward_onl
 UNSAFE_INDEX_PUT = _find("torch", "ops.aten._unsafe_index_put.default")
 
 
+class Place(NamedTuple):
+    """A line of the model's code."""
+
+    file: str
+    line: int | None
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    @property
+    def in_known_library(self) -> bool:
+        folders = (f for name in _KNOWN_LIBRARIES for f in getattr(sys.modules.get(name), "__path__", ()))
+        return any(self.file.startswith(folder + os.sep) for folder in folders)
+
+
 class Decision(NamedTuple):
     """The trace went on as if ``expression``, sympy's, had the value ``answer``.
 
-    ``line`` is the place in the model's code, and None where one of torch's operators asked.
+    ``place`` is None where one of torch's operators asked.
     """
 
     env: Any
     expression: Any
     answer: Any
-    line: str | None
+    place: Place | None
 
 
 @contextlib.contextmanager
@@ -99,13 +117,13 @@ def deciding_branches(decide: Callable[[Any, dict[Any, Any]], Any]) -> Iterator[
         written = node._expr
         if compared := getattr(node, "compared", None):
             written = compared[0](*compared[1:], evaluate=False)
-        line = _asking_line() if written.free_symbols else None
-        if answer is None and line and node.pytype is bool and node.expr.has(*_FLOATS):
+        place = _asking_place() if written.free_symbols else None
+        if answer is None and place and node.pytype is bool and node.expr.has(*_FLOATS):
             answer = node.hint  # torch fails on a guard with a float in it, so it hears nothing of this one.
         if answer is None:
             answer = _evaluate(env, node, size_oblivious, fallback_value)
         if written.free_symbols:
-            decisions.append(Decision(env, written, answer, line))
+            decisions.append(Decision(env, written, answer, place))
         return answer
 
     with (
@@ -127,25 +145,25 @@ def _remembering(compare: Any, relation: Any) -> Any:
     return method
 
 
-def _asking_line() -> str | None:
+def _asking_place() -> Place | None:
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     frame = next(f for f in frames if f.f_code.co_filename not in (__file__, *_MESSENGERS))
     if frame.f_code in _DYNAMO_BRANCHES:
-        return _line(stack[-1]) if (stack := _traced_stack()) else None
+        return _place(stack[-1]) if (stack := _traced_stack()) else None
     if "__name__" not in frame.f_globals:  # Code that torch has generated.
         return None
-    return _line(traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, ""))
+    return _place(traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, ""))
 
 
-def _line(frame: Any) -> str | None:
+def _place(frame: Any) -> Place | None:
     if not isinstance(frame, traceback.FrameSummary) or frame.filename.startswith(_LIBRARIES):
         return None
-    return f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    return Place(frame.filename, frame.lineno)
 
 
 def earlier_decisions(env: Any) -> list[Decision]:
     """What torch has kept of a trace that we did not watch."""
-    return [Decision(env, guard.expr, True, _line(guard.sloc.framework_loc)) for guard in env.guards]
+    return [Decision(env, guard.expr, True, _place(guard.sloc.framework_loc)) for guard in env.guards]
 
 
 def symbolic(size: torch.SymInt) -> tuple[Any, Any, Any]:

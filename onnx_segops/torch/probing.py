@@ -11,6 +11,8 @@ from onnx_segops.torch.guards import Guard, Need, Sizes
 from onnx_segops.torch.inputs import Inputs
 
 _MOST_PROBES = 8
+# A probe's floats lie near the example's (None), or have either sign and about this magnitude.
+_MAGNITUDES = (None, 1.0, 30.0)
 Change = tuple[tuple[Any, int], ...]
 
 
@@ -24,8 +26,16 @@ def needed(guards: list[Guard], sizes: Sizes, example: Inputs, comparison: Compa
             return False
 
     @functools.cache
-    def verdicts(change: Change) -> set[Verdict]:
-        return {comparison.judge(inputs) for inputs in _probes(example, sizes, change)} - {Verdict.INVALID}
+    def verdicts(change: Change, magnitude: float | None) -> set[Verdict]:
+        return set(map(comparison.judge, _probes(example, sizes, change, magnitude))) - {Verdict.INVALID}
+
+    def shows(faults: set[Verdict], changes: list[Change]) -> bool:
+        """A fault says nothing of the guard if the model differs anyway, as a random one does."""
+        return any(
+            faults & verdicts(change, magnitude) and verdicts((), magnitude) == {Verdict.AGREES}
+            for magnitude in _MAGNITUDES
+            for change in changes
+        )
 
     kept = [guard for guard in guards if guard.need is Need.ALWAYS]
     for guard in guards[len(kept) :]:
@@ -33,12 +43,12 @@ def needed(guards: list[Guard], sizes: Sizes, example: Inputs, comparison: Compa
             change
             for change in dict.fromkeys(_changes(guard, sizes, traced))
             if breaks(change, guard) and not any(breaks(change, other) for other in kept)
-        ]
-        found = set().union(*map(verdicts, changes[:_MOST_PROBES]))
+        ][:_MOST_PROBES]
         if guard.need is Need.UNLESS_HARMLESS:
-            matters = found != {Verdict.AGREES}
-        else:  # A difference says nothing of the guard if the model differs anyway, as a random one does.
-            matters = Verdict.DIFFERS in found and verdicts(()) == {Verdict.AGREES}
+            found = set().union(*(verdicts(change, None) for change in changes))
+            matters = found != {Verdict.AGREES} or shows({Verdict.DIFFERS, Verdict.REFUSED}, changes)
+        else:
+            matters = shows({Verdict.DIFFERS}, changes)
         if matters:
             kept.append(guard)
     return kept
@@ -61,13 +71,16 @@ def _changes(guard: Guard, sizes: Sizes, traced: dict[Any, int]) -> Iterator[Cha
                     yield ((s, size),)
 
 
-def _probes(example: Inputs, sizes: Sizes, change: Change) -> Iterator[Inputs]:
+def _probes(example: Inputs, sizes: Sizes, change: Change, magnitude: float | None) -> Iterator[Inputs]:
     """Integers may be offsets into what has shrunk, or indices. Noise keeps constant floats from agreeing."""
     new = {sizes.axes[symbol]: size for symbol, size in change}
     shrunk = [size for axis, size in new.items() if size < example.size(axis)]
     generator = torch.Generator().manual_seed(0)
 
     def varied(tensor: torch.Tensor, limit: int | None) -> torch.Tensor:
+        if magnitude and (tensor.is_floating_point() or tensor.dtype is torch.bool):
+            signed = torch.randn(tensor.shape, generator=generator) * magnitude
+            return (signed > 0 if tensor.dtype is torch.bool else signed).to(tensor)
         if tensor.is_floating_point():
             return tensor + torch.rand(tensor.shape, generator=generator).to(tensor) / 2
         if limit is None or tensor.dtype not in (torch.int32, torch.int64):

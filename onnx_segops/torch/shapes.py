@@ -12,7 +12,7 @@ from onnx_segops.torch import internals
 from onnx_segops.torch.comparison import Eager
 from onnx_segops.torch.inputs import Axis, Inputs
 
-_UNBOUNDED = 2**31 - 1
+UNBOUNDED = 2**31 - 1
 _MOST_TRIALS = 32
 
 
@@ -96,7 +96,7 @@ def limited_inputs(program: torch.onnx.ONNXProgram) -> list[str]:
     """The inputs whose shape the trace fixed, or bounded by taking a branch on one of their sizes."""
     spans = _spans(program)
     # Any trace may assume that a size is neither 0 nor 1.
-    bounded = {size for size, span in spans.items() if span.lower > 2 or span.upper < _UNBOUNDED}
+    bounded = {size for size, span in spans.items() if span.lower > 2 or span.upper < UNBOUNDED}
     return [
         str(value.name)
         for value in program.model.graph.inputs

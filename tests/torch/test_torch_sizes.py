@@ -194,7 +194,7 @@ def test_branches_are_checked():
     assert_refuses(segops.optimize(model), batch(5, 8, 1), "z.shape[0] == x.shape[0]")
 
 
-def test_only_branches_on_small_sizes_that_change_the_result_are_checked():
+def test_branches_on_small_sizes_are_checked():
     def branches(x, y, z, u, v):
         edges = torch.cat([u[u > 0], u])
         return (
@@ -207,10 +207,45 @@ def test_only_branches_on_small_sizes_that_change_the_result_are_checked():
 
     module = Function(branches)
     model = exported(module, (R(3), torch.zeros(4), R(5), R(6), R(7)))
-    assert_matches(model, module, (R(1), R(0), R(0), R(1), R(0)))
+    assert_matches(model, module, (R(1), R(0), R(1), R(1), R(0)))
+    assert_refuses(model, (R(2), R(2), R(0), R(2), R(2)), "z.shape[0] > 0")
     assert_refuses(model, (R(0), R(2), R(2), R(2), R(2)), "x.shape[0] != 0")
     assert_refuses(model, (R(2), R(1), R(2), R(2), R(2)), "y.shape[0] != 1")
     assert_refuses(model, (R(2), R(2), R(2), R(0), R(2)), "u.shape[0] > 0")
+
+
+def test_branches_whose_sides_agree_on_the_example_are_checked():
+    def branches(x, y, z, u, v):
+        return (
+            x if x.shape[0] == 1 else x.relu(),
+            y.clamp(max=10) if y.shape[0] > 1 else y,
+            (z.sum() + u.sum()) * (2 if z.shape[0] == 1 and u.shape[0] > 5 else 1),
+            v.sum() if not torch.compiler.is_exporting() and v.numel() == 0 else v.abs().sum(),
+        )
+
+    module = Function(branches)
+    model = exported(module, (torch.rand(4), R(5), R(6), R(3), R(7)))
+    assert_matches(model, module, (-torch.ones(2), T([50.0, 1.0]), R(2), R(7), R(0)))
+    assert_refuses(model, (T([-1.0]), R(2), R(2), R(2), R(2)), "x.shape[0] != 1")
+    assert_refuses(model, (R(2), T([50.0]), R(2), R(2), R(2)), "y.shape[0] > 1")
+    assert_refuses(model, (R(2), R(2), R(1), R(7), R(2)), "z.shape[0] != 1")
+
+
+@slow
+def test_a_librarys_branch_is_tried_on_signed_and_large_values(monkeypatch):
+    def branches(x, y, z):
+        return (
+            x if x.shape[0] == 1 else x.relu(),
+            y.clamp(-6, 6) if y.shape[0] > 1 else y,
+            z.sum() if z.shape[0] > 0 else z.new_zeros(()),
+        )
+
+    monkeypatch.setattr("onnx_segops.torch.internals._KNOWN_LIBRARIES", (__package__,))
+    module = Function(branches)
+    model = exported(module, (torch.rand(4, 8), torch.rand(5, 8), R(6)))
+    assert_matches(model, module, (R(2, 8), R(2, 8), R(0)))
+    assert_refuses(model, (R(1, 8), R(2, 8), R(2)), "x.shape[0] != 1")
+    assert_refuses(model, (R(2, 8), R(1, 8), R(2)), "y.shape[0] > 1")
 
 
 @slow
