@@ -94,6 +94,7 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
 
 @pytest.mark.parametrize("suite", [[], ["--sweep", "--only", "width 7|float16|half|scale"]])
+@pytest.mark.slow
 def test_bench_checks_each_result_against_its_peers(tmp_path, suite):
     out = command("bench", "--quick", "--json", "results.json", *suite)
     names = [result["name"] for result in json.loads((tmp_path / "results.json").read_text())]

@@ -33,6 +33,7 @@ def run(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_planted_faults(run):
     assert [run("none", order).returncode for order in ("forward", "reverse")] == [0, 0]
     assert [run("missing_barrier", order).returncode for order in ("forward", "reverse")] == [0, 1]

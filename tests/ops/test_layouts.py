@@ -111,6 +111,7 @@ def test_unsorted_ids_are_checked_and_wrapped_as_they_are_used(name, size, width
 @pytest.mark.parametrize("size", [32_767, 32_768, 32_769, 49_152, 150_001])
 @pytest.mark.parametrize("count", [2, 257, 20_000, 4_200_000])
 @pytest.mark.parametrize("equal", [0, 0.9])
+@pytest.mark.slow
 def test_grouping_keeps_the_order_of_the_entries(name, size, count, equal):
     """The sums then have the bits of those over rows that were sorted beforehand."""
     rng = np.random.default_rng(size)

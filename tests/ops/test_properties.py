@@ -9,8 +9,9 @@ each_maker = pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__
 
 
 @each_maker
-def test_small_calls(maker):
-    for seed in range(150):
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 150), marks=pytest.mark.slow)], ids=str)
+def test_small_calls(maker, seeds):
+    for seed in seeds:
         case = random_case(maker, seed)
         for name in INSTRUCTION_SETS:
             case.check(run_session(case, instruction_set=name))

@@ -23,6 +23,7 @@ def test_lowered_case(case):
 
 
 @pytest.mark.parametrize("case", VALID, ids=str)
+@pytest.mark.slow
 def test_portable_case(case):
     typed = onnx.shape_inference.infer_shapes(case.model("symbolic"))
     portable = segops.make_portable(typed)
@@ -35,6 +36,7 @@ def test_every_operator_has_random_calls():
 
 
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__)
+@pytest.mark.slow
 def test_lowered_random_calls(maker):
     for seed in range(40):
         case = random_case(maker, seed)

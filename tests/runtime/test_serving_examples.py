@@ -41,6 +41,7 @@ def ranker(tmp_path_factory):
 
 
 @pytest.mark.skipif("ONNXRUNTIME_ROOT" not in os.environ, reason="ONNXRUNTIME_ROOT is not set")
+@pytest.mark.slow
 def test_cpp(ranker, tmp_path):
     path, eager = ranker
     run("cmake", "-S", EXAMPLES / "cpp", "-B", tmp_path)

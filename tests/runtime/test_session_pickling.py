@@ -35,6 +35,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["spawn", "fork"])
+@pytest.mark.slow
 def test_workers_give_the_same_answers(method):
     sessions = [session(EXAMPLE.build(), backend, threads=2) for backend in BACKENDS]
     expected = [answers(running) for running in sessions]

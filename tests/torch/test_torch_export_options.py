@@ -12,6 +12,8 @@ import onnx_segops.torch as st
 from tests.support.runners import session
 from tests.torch.exporting import Function, assert_matches, count_ops
 
+pytestmark = pytest.mark.slow
+
 T = torch.tensor
 
 

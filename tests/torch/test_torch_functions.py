@@ -153,6 +153,7 @@ def test_gradients(name, inputs, attrs):
 
 
 @each(calls)
+@pytest.mark.slow
 def test_opcheck(name, inputs, attrs):
     operator = getattr(torch.ops.segops, name).default
     if name == "merge_selected_rows":
@@ -162,6 +163,7 @@ def test_opcheck(name, inputs, attrs):
     assert set(torch.library.opcheck(operator, inputs, attrs).values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 def test_opcheck_with_sizes_that_depend_on_data():
     for operator, inputs in [
         (torch.ops.segops.pack_segments.default, (T([2, 0, 1]), floats(3, 2), floats())),
@@ -180,6 +182,7 @@ def results_and_gradients(function, inputs):
 
 
 @each(calls)
+@pytest.mark.slow
 def test_compiles_without_a_break(name, inputs, attrs):
     def function(*given):
         return getattr(st, name)(*given, **attrs)

@@ -38,6 +38,7 @@ def assert_no_standard_scatter(ops):
 
 
 @pytest.mark.parametrize("kind", CONVOLUTIONS)
+@pytest.mark.slow
 def test_two_convolutions(kind):
     module = Function(
         lambda a, b, x, edges: b(a(x, edges).relu(), edges), *(CONVOLUTIONS[kind]() for _ in "ab")
@@ -64,6 +65,7 @@ def test_pools_with_a_given_number_of_graphs():
     assert (ops["segops.ScatterReduce"], ops["Div"]) == (3, 0)
 
 
+@pytest.mark.slow
 def test_a_graph_classifier_that_counts_its_graphs():
     module = Function(lambda conv, x, edges, batch: pools(conv(x, edges), batch), CONVOLUTIONS["gat"]())
     batches = [(*graph(sum(n), 2 * sum(n) + 1), ragged(n)[1]) for n in LENGTHS]

@@ -10,6 +10,8 @@ import onnx_segops as segops
 import onnx_segops.torch as st
 from tests.torch.exporting import Function, assert_matches, check_export, count_ops
 
+pytestmark = pytest.mark.slow
+
 T = torch.tensor
 SCATTERS = list(itertools.product(["sum", "prod", "mean", "amax", "amin"], [True, False]))
 LENGTHS = [[2, 1, 3], [0, 4, 0, 1, 0], [1], [0, 0]]
