@@ -1,3 +1,4 @@
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import onnxruntime as ort
 
 from onnx_segops.cli.arrays import parse_feed, read_feeds, write_arrays
 from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_output, files_of
+from onnx_segops.cli.profile import print_profile
 from onnx_segops.cli.sessions import open_session
 from onnx_segops.errors import InvalidInputError
 from onnx_segops.graph.files import ModelFile
@@ -23,8 +25,14 @@ from onnx_segops.runtime.session import InferenceSession
 @click.option("--fetch", "tapped", metavar="TENSOR", multiple=True, help="Also show this tensor. Repeatable.")
 @click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto", show_default=True)
 @click.option("-o", "--output", type=NEW_FILE, help="Write all results to this .npz file.")
+@click.option("--profile", is_flag=True, help="Run it several times more, and show the time by operator.")
 def command(
-    model: Path, inputs: tuple[str, ...], tapped: tuple[str, ...], backend: str, output: Path | None
+    model: Path,
+    inputs: tuple[str, ...],
+    tapped: tuple[str, ...],
+    backend: str,
+    output: Path | None,
+    profile: bool,
 ) -> None:
     """Run MODEL and show its outputs, and the values of its Fetch nodes.
 
@@ -32,7 +40,12 @@ def command(
     """
     if output is not None and (text := named_format(output)):
         raise InvalidInputError(f"cannot write '{output}' in the {text} format: results go to an .npz file")
-    session, read = _open(model, tapped, backend)
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    if profile:
+        folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+    session, read = _open(model, tapped, options, backend)
     files = [parse_feed(argument) for argument in inputs]
     feeds = read_feeds(files, session)
     if output is not None:
@@ -50,12 +63,14 @@ def command(
         click.echo(_describe(name, value))
     if output is not None:
         write_arrays(output, {name: _plain(name, value) for name, value in results.items()})
+    if profile:
+        print_profile(session, feeds)
 
 
-def _open(model: Path, tapped: tuple[str, ...], backend: str) -> tuple[InferenceSession, list[Path]]:
+def _open(
+    model: Path, tapped: tuple[str, ...], options: ort.SessionOptions, backend: str
+) -> tuple[InferenceSession, list[Path]]:
     """The session, and the files that it reads."""
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
     if is_ort_format(model) and not tapped:
         return InferenceSession(model.read_bytes(), options, backend=backend), [model]
     given = ModelFile(model)
