@@ -81,7 +81,7 @@ class Feeds:
     def explain(self, error: BaseException, feeds: Mapping[str, Any]) -> BaseException:
         """``optimize`` leaves it to an operator to check sizes that share a name. This adds the name."""
         first: dict[str, tuple[str, int]] = {}
-        for arg in self._inputs if isinstance(error, InvalidArgument) and " has shape " in str(error) else ():
+        for arg in self._inputs if isinstance(error, InvalidArgument) and " shape" in str(error) else ():
             for dim, size in zip(arg.shape, _shape_of(feeds.get(arg.name)), strict=False):
                 if isinstance(dim, str) and size != (seen := first.setdefault(dim, (arg.name, size)))[1]:
                     sizes = f"{seen[1]} in '{seen[0]}', and {size} in '{arg.name}'"

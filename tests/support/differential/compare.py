@@ -11,6 +11,14 @@ from tests.support.differential.surroundings import trial
 from tests.support.rewrites import assert_same, ours
 from tests.support.runners import options, session
 
+# What a feed that breaks the model's declarations may be told.
+REFUSALS = {
+    PREFIX: "broken assumptions named",
+    "; the dimension '": "unequal lengths of one name",
+    "Validate usage of dim_value": "false names that onnxruntime's memory planner refuses",
+    "expected at most 1 (the rows of indices)": "offsets past the ids",
+}
+
 
 def stock(model, level=ort.GraphOptimizationLevel.ORT_ENABLE_ALL):
     settings = options()
@@ -18,6 +26,18 @@ def stock(model, level=ort.GraphOptimizationLevel.ORT_ENABLE_ALL):
     return ort.InferenceSession(
         model.SerializeToString(), settings, ["CPUExecutionProvider"], enable_fallback=0
     )
+
+
+def agree(found, expected):
+    try:
+        assert_same(found, expected, 1e-4)
+    except AssertionError:
+        return False
+    return True
+
+
+def excuse(message):
+    return next((verdict for text, verdict in REFUSALS.items() if text in message), None)
 
 
 def answers(model, feeds):
@@ -33,10 +53,9 @@ def answers(model, feeds):
 def is_ambiguous(model, feed, answer):
     """onnxruntime's optimizer believes onnx's inference, so it can contradict onnxruntime's own kernels."""
     try:
-        assert_same(stock(model, ort.GraphOptimizationLevel.ORT_DISABLE_ALL).run(None, feed), answer, 1e-4)
+        return not agree(stock(model, ort.GraphOptimizationLevel.ORT_DISABLE_ALL).run(None, feed), answer)
     except Exception:
         return True
-    return False
 
 
 def compare(seed):
@@ -48,25 +67,28 @@ def compare(seed):
     optimized = segops.optimize(case.model)
     assert segops.optimize(optimized) == optimized, "a second run changes the model"
     counts = Counter({"models": 1, "rewritten": bool(ours(optimized)), case.idiom: bool(ours(optimized))})
-    unequal = set()
+    refused = {}
     for name, running in (("optimized", session(optimized)), ("lowered", stock(segops.lower(optimized)))):
         for feed, lies, answer in expected:
             try:
-                assert_same(running.run(None, feed), answer, 1e-4)
-                counts["equal runs"] += 1
+                found = running.run(None, feed)
             except Exception as error:
-                is_silent = isinstance(error, AssertionError)
-                if lies and not is_silent and PREFIX in str(error):
-                    counts["broken assumptions named"] += 1
-                elif lies and not is_silent and ("; the dimension '" in str(error) or id(feed) in unequal):
-                    unequal.add(id(feed))  # The lowered model has no operator of ours to name it.
-                    counts[f"unequal lengths of one name, refused when {name}"] += 1
-                elif lies and not is_silent and "Validate usage of dim_value" in str(error):
-                    counts["false names that onnxruntime's memory planner refuses"] += 1
-                elif is_ambiguous(case.model, feed, answer):
-                    counts["runs on which stock onnxruntime contradicts itself"] += 1
-                else:
-                    raise AssertionError(
-                        f"{name} {'differs in silence' if is_silent else 'fails'}: {error}"
-                    ) from None
+                # The lowered model has no operator of ours to say why.
+                verdict = lies and (refused.get(id(feed)) or excuse(str(error)))
+                refused[id(feed)], problem = verdict, f"fails: {error}"
+            else:
+                verdict = "equal runs" if agree(found, answer) else None
+                # Without iterations, onnxruntime's Loop gives its body's declared width, even a false one.
+                if (
+                    not verdict
+                    and lies
+                    and len(feed["offsets"]) == 1
+                    and found[0].size == answer[0].size == 0
+                ):
+                    verdict = case.idiom == "bag_loop" and "loops of no bags whose declared width is false"
+                problem = f"differs in silence: {found} for {answer}"
+            if not verdict and is_ambiguous(case.model, feed, answer):
+                verdict = "runs on which stock onnxruntime contradicts itself"
+            assert verdict, f"{name} {problem}"
+            counts[verdict] += 1
     return counts
