@@ -45,6 +45,9 @@ MEET_OLD_FAULTS = (
     "tests/cli/test_commands.py::test_portable_and_lower",
     "tests/passes/test_exports.py::test_the_way_back[dlrm",
     "tests/passes/test_whole_models.py::test_portable_models_go_through_every_pass",
+    # onnxruntime 1.24.1 gives wrong shapes, or aborts, on some empty tensors, and breaks its profile's JSON.
+    "tests/passes/test_agreement.py",
+    "tests/cli/test_profile.py::test_the_calls_of_each_operator_in_one_run",
     # onnx 1.19's inference lists every axis that a shape input declares, until the memory is gone.
     *(
         f"tests/passes/test_scaling.py::test_declared_sizes_cost_nothing[big = {node}]"

@@ -237,6 +237,8 @@ class Facts:
             else:
                 results.append((element_type, dims and [*dims[agreed], *[None] * len(dims)][: len(dims)]))
         element_type, shape = results[0]
+        if kind(node) in ("LessOrEqual", "GreaterOrEqual"):  # onnx 1.19 has no inference for them.
+            element_type = TensorProto.BOOL
         if (better := shapes.shape_of(node, inputs)) is not None:
             rest = shape if shape is not None and len(shape) == len(better) else better
             results[0] = element_type, [b if a is None else a for a, b in zip(better, rest, strict=True)]

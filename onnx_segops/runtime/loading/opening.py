@@ -187,7 +187,7 @@ def _prepare(
     views = find_views(model.graph, nodes) if run_only else Views()
     is_edited = bool(columns or (nodes and backend.replaces_nodes))
     if not (is_inlined or is_edited or views):
-        if not (text_format_of(source) or (is_linked and isinstance(source, bytes))):
+        if not (text_format_of(source) or is_linked):  # onnxruntime 1.24.1 follows no link by itself.
             return Prepared(source, files, place)
         return Prepared(model.SerializeToString(), files, place, data_folder=folder, follows_links=is_linked)
 
