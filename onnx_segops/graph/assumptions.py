@@ -35,12 +35,9 @@ def hold_back(op: Builder, value: ir.Value, rank: int, passed: ir.Value) -> ir.V
 
 def held_back(node: ir.Node) -> bool:
     """Whether the node is the Reshape of ``hold_back``."""
-    shape = (
-        node.inputs[1].producer()
-        if node.op_type == "Reshape" and node.inputs[1:] and node.inputs[1]
-        else None
-    )
-    sources = (
-        [value.producer() for value in shape.inputs if value] if shape and shape.op_type == "Add" else []
-    )
+    target = node.inputs[1] if node.op_type == "Reshape" and len(node.inputs) > 1 else None
+    shape = target.producer() if target else None
+    if shape is None or shape.op_type != "Add":
+        return False
+    sources = (value.producer() for value in shape.inputs if value)
     return any(source and (source.name or "").startswith(PREFIX) for source in sources)

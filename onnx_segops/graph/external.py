@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -80,8 +80,7 @@ def real_files(model: onnx.ModelProto, place: Path) -> dict[str, Path]:
 
 def has_linked_data(model: onnx.ModelProto, place: Path) -> bool:
     """Whether some file lies beside the target of the model's link, and not in the model's own folder."""
-    folder = os.path.realpath(folder_at(place))
-    return not all(file.is_relative_to(folder) for file in real_files(model, place).values())
+    return not _lie_in(real_files(model, place), place)
 
 
 def follow_links(model: onnx.ModelProto, place: Path) -> str:
@@ -89,15 +88,19 @@ def follow_links(model: onnx.ModelProto, place: Path) -> str:
 
     onnxruntime needs this for a model in memory, since it cannot see that it came from a link.
     """
-    if not has_linked_data(model, place):
-        return os.path.abspath(folder_at(place))
     files = real_files(model, place)
+    if _lie_in(files, place):
+        return os.path.abspath(folder_at(place))
     folder = os.path.commonpath([file.parent for file in files.values()])
+    relocate(model, lambda location: os.path.relpath(files[location], folder))
+    return folder
+
+
+def relocate(model: onnx.ModelProto, new_location: Callable[[str], str]) -> None:
     for tensor in external_tensors(model):
         for entry in tensor.external_data:
             if entry.key == "location":
-                entry.value = os.path.relpath(files[os.fsdecode(entry.value)], folder)
-    return folder
+                entry.value = new_location(os.fsdecode(entry.value))
 
 
 def check_external_data(model: onnx.ModelProto, place: Path | None) -> None:
@@ -127,6 +130,11 @@ def load_external_data(model: onnx.ModelProto, place: Path) -> onnx.ModelProto:
 
 def folder_at(place: Path) -> Path:
     return place.parent if place.is_file() else place
+
+
+def _lie_in(files: dict[str, Path], place: Path) -> bool:
+    folder = os.path.realpath(folder_at(place))
+    return all(file.is_relative_to(folder) for file in files.values())
 
 
 def _roots(place: Path, location: str) -> Iterator[Path]:

@@ -19,6 +19,11 @@ def key_of(item: onnx.FunctionProto | onnx.NodeProto) -> FunctionKey:
     return item.domain, item.op_type if isinstance(item, onnx.NodeProto) else item.name, item.overload
 
 
+def local_functions(model: onnx.ModelProto) -> set[FunctionKey]:
+    """All but the stand-ins for our operators."""
+    return {key_of(function) for function in model.functions if function.domain != DOMAIN}
+
+
 def calls_in(nodes: Iterable[onnx.NodeProto]) -> Counter[FunctionKey]:
     """How often the nodes and their subgraphs use each operator or function."""
     return Counter(map(key_of, walk_nodes(nodes)))

@@ -12,7 +12,12 @@ from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.authoring import OPSET
 from onnx_segops.graph.conversion import to_ir, to_proto
 from onnx_segops.graph.files import ModelSource, folder_of, parsed_model, read_model
-from onnx_segops.graph.functions import FunctionKey, calls_by_function, functions_using, key_of
+from onnx_segops.graph.functions import (
+    FunctionKey,
+    calls_by_function,
+    functions_using,
+    local_functions,
+)
 from onnx_segops.graph.graphs import FINDING, copy_of, model_nodes, node_label
 from onnx_segops.graph.inlining import inline_functions, inline_users
 from onnx_segops.graph.opsets import raise_opset
@@ -62,7 +67,7 @@ def diagnose(model: ModelSource, *, repair: bool = False) -> list[Finding]:
     with validated(model) as proto:
         job = _Job(proto, folder_of(model), origin_of(proto), repair)
         found = _dismissal(job)
-        return _Attempt(job, _local_functions(proto)).findings if found is None else found
+        return _Attempt(job, local_functions(proto)).findings if found is None else found
 
 
 def rewrite(source: ModelSource, repair: bool = False, fuse: bool = True) -> Outcome:
@@ -74,7 +79,7 @@ def rewrite(source: ModelSource, repair: bool = False, fuse: bool = True) -> Out
         job = _Job(proto, folder_of(source), origin_of(proto), repair, fuse)
         if (found := _dismissal(job)) is not None:
             return Outcome(None, found)
-        everything = _local_functions(proto)
+        everything = local_functions(proto)
         best = _Attempt(job, everything)
         findings = best.findings
         if not best.changes:
@@ -109,10 +114,6 @@ def _dismissal(job: _Job) -> list[Finding] | None:
             reason = "onnx-ir cannot read its sparse attribute, so the model was not looked at"
             return [Finding("left", node_label(node, FINDING, by_output=True), reason)]
     return None
-
-
-def _local_functions(proto: onnx.ModelProto) -> set[FunctionKey]:
-    return {key_of(function) for function in proto.functions if function.domain != DOMAIN}
 
 
 def _may_match(operators: Set[str]) -> bool:

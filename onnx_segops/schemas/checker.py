@@ -7,13 +7,12 @@ import onnx
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.embedded import is_embedded
-from onnx_segops.graph.external import check_external_data, external_files, external_tensors
+from onnx_segops.graph.external import check_external_data, external_files, relocate
 from onnx_segops.graph.files import ModelFile, ModelSource, path_of, read_model
-from onnx_segops.graph.functions import check_expansion, key_of
+from onnx_segops.graph.functions import check_expansion, local_functions
 from onnx_segops.graph.graphs import STANDARD_DOMAINS, copy_of, import_opset, standard_opset, walk_nodes
 from onnx_segops.graph.inference import has_many_subgraphs, infer_shapes
 from onnx_segops.graph.inlining import inline_functions, inline_users
-from onnx_segops.schemas import DOMAIN
 
 # onnxruntime writes these of its own into the standard domain. ONNX has LayerNormalization from opset 17.
 _ONNXRUNTIMES = ("MemcpyFromHost", "MemcpyToHost", "LayerNormalization", "SimplifiedLayerNormalization")
@@ -40,9 +39,7 @@ def check_model(model: ModelSource) -> None:
     in_batches = has_many_subgraphs(node for part in (proto.graph, *proto.functions) for node in part.node)
     if in_batches:
         check_expansion(proto := copy_of(proto))
-        inline_functions(
-            proto, {key_of(function) for function in proto.functions if function.domain != DOMAIN}
-        )
+        inline_functions(proto, local_functions(proto))
     analyse(inline_users(proto))
     try:
         onnx.checker.check_model(given, full_check=not in_batches)
@@ -63,8 +60,5 @@ def _onnxruntimes_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 def _without_files(model: onnx.ModelProto) -> onnx.ModelProto:
     """onnx's checker refuses data files that are links. It looks for none whose name begins with "#"."""
     model = copy_of(model)
-    for tensor in external_tensors(model):
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = "#checked"
+    relocate(model, lambda location: "#checked")
     return model

@@ -50,9 +50,8 @@ class Declarations:
     def equal_axis(self, value: ir.Value, axis: int, trust: Trust) -> Axis | None:
         """The axis of an input that this one is declared equal to, if that is believed."""
         name = getattr((value.shape or ())[axis], "value", None)
-        if (
-            trust is Trust.NAMES and name not in self._repeated
-        ):  # One name on two axes is mostly carelessness.
+        # One name on two axes of an input is mostly carelessness.
+        if trust is Trust.NAMES and name not in self._repeated:
             return self._first.get(name)
         is_width = trust >= Trust.WIDTHS and axis > 0 and value.dtype in FLOAT
         return self._first.get((name, axis, True)) if is_width else None

@@ -48,12 +48,10 @@ class ShapeChecks:
         pairs: list[tuple[ir.Value, ir.Value | int]] = [] if is_input else [(op.Size(shape), len(declared))]
         claims = [] if is_input else [f"'{value.name}' has its declared shape {declared}"]
         for axis, dim in enumerate(declared):
+            first = self._declared.equal_axis(value, axis, self._declared.trust)
             if isinstance(dim, int) and dim >= 0 and not is_input:
                 pairs.append((op.Gather(shape, axis), dim))
-            elif (first := self._declared.equal_axis(value, axis, self._declared.trust)) and first != (
-                value,
-                axis,
-            ):
+            elif first is not None and first != (value, axis):
                 pairs.append((op.Gather(shape, axis), op.Gather(op.Shape(first[0]), first[1])))
                 claims.append(
                     f"axis {axis} of '{value.name}' equals axis {first[1]} of '{first[0].name}', "

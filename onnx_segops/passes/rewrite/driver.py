@@ -36,7 +36,6 @@ class Rewriter:
         self._checks: dict[Trust, ShapeChecks] = {
             trust: ShapeChecks(model, self._names, trust) for trust in Trust if trust is not Trust.NOTHING
         }
-        self._proven = facts
         self._reasons: dict[ir.Node, dict[str, str]] = defaultdict(dict)
         # Results of other nodes than the matched one. Their readers may come earlier, so they take a sort.
         self._deferred: dict[ir.Value, ir.Value] = {}
@@ -47,9 +46,9 @@ class Rewriter:
         What can be proven comes first. What then takes the model's declarations is checked when it runs.
         """
         rules = list(rules)
-        changed = self._sweep(rules, self._proven)
+        changed = self._sweep(rules, self._facts)
         for trust, checks in self._checks.items():
-            if trust in self._proven.declared.tempting and self._sweep(rules, checks.facts):
+            if trust in self._facts.declared.tempting and self._sweep(rules, checks.facts):
                 checks.insert()
                 changed = True
         return changed
@@ -58,9 +57,9 @@ class Rewriter:
         operators = set(map(kind, self._model.graph.all_nodes()))
         if not (rules := [rule for rule in rules if rule.pattern.may_match(operators)]):
             return False
-        self._facts = facts
         facts.update()
-        replaced = [node for node in _remaining(self._model.graph) if any(self._try(r, node) for r in rules)]
+        nodes = _remaining(self._model.graph)
+        replaced = [node for node in nodes if any(self._try(rule, node, facts) for rule in rules)]
         remove(replaced)
         for old, new in self._deferred.items():
             substitute(old, new, self._names)
@@ -74,30 +73,29 @@ class Rewriter:
             if node.domain == DOMAIN and REPLACES in node.meta:
                 (original, rules), reduction = node.meta[REPLACES], attribute(node, "reduction")
                 message = f"{DOMAIN}.{node.op_type}" + (f" ({reduction})" if reduction else "")
-                message += (
-                    ", with a check of declared shapes when it runs" if _IS_CHECKED in node.meta else ""
-                )
+                if _IS_CHECKED in node.meta:
+                    message += ", with a check of declared shapes when it runs"
                 yield Finding("rewrite", original, message, ", ".join(rules))
             for rule, why in self._reasons.get(node, {}).items():
                 yield Finding("left", label(node), why, rule)
 
-    def _try(self, rule: type[Rewrite], node: ir.Node) -> bool:
+    def _try(self, rule: type[Rewrite], node: ir.Node, facts: Facts) -> bool:
         if kind(node) not in rule.pattern.roots:
             return False
         self._reasons[node].pop(rule.name, None)
-        if (found := self._search(rule, node)) is not None:
+        if (found := self._search(rule, node, facts)) is not None:
             self._replace(*found)
         return found is not None
 
-    def _search(self, rule: type[Rewrite], node: ir.Node) -> tuple[Rewrite, dict[ir.Value, ir.Value]] | None:
+    def _search(
+        self, rule: type[Rewrite], node: ir.Node, facts: Facts
+    ) -> tuple[Rewrite, dict[ir.Value, ir.Value]] | None:
         """The first match that meets the conditions, and its results. Notes the first near miss."""
-        first, used = (
-            node.outputs[0],
-            {value for value in node.outputs if value.uses() or value.is_graph_output()},
-        )
-        with contextlib.suppress(TooFar), self._facts.within_reach():
-            for _, bound in rule.pattern.find(self._facts, node, self._given):
-                match = rule(node, self._facts, Builder(lambda op: self._names(f"{first.name}/{op}")))
+        first = node.outputs[0]
+        used = {value for value in node.outputs if value.uses() or value.is_graph_output()}
+        with contextlib.suppress(TooFar), facts.within_reach():
+            for _, bound in rule.pattern.find(facts, node, self._given):
+                match = rule(node, facts, Builder(lambda op: self._names(f"{first.name}/{op}")))
                 match.bind(bound)
                 try:
                     match.check()
@@ -109,8 +107,7 @@ class Rewriter:
                     self._reasons[node].setdefault(rule.name, str(miss))
                 except (Mismatch, TooFar):
                     pass
-                for discarded in match.op.nodes:
-                    release(discarded)
+                release(*match.op.nodes)
         return None
 
     def _replace(self, match: Rewrite, results: dict[ir.Value, ir.Value]) -> None:
@@ -121,8 +118,9 @@ class Rewriter:
         original, earlier = old.meta.get(REPLACES) or (label(old), ())
         if heir.domain == DOMAIN:
             heir.meta[REPLACES] = original, (*earlier, match.name)
-        if (checks := self._checks.get(self._facts.declared.trust)) is not None:
+        if (checks := self._checks.get(match.facts.declared.trust)) is not None:
             checks.note([old, *new])
+        if checks is not None or _IS_CHECKED in old.meta:
             heir.meta[_IS_CHECKED] = True
         graph.insert_before(old, new)
         for value in old.outputs:
@@ -131,11 +129,10 @@ class Rewriter:
         self._deferred |= results
         release(old)
         old.meta[REPLACED] = True
-        heir.meta.update({_IS_CHECKED: True} if _IS_CHECKED in old.meta else {})
         heir.name, heir.doc_string = old.name, old.doc_string
         heir.metadata_props.update(old.metadata_props)
         import_domain(self._model, new)
-        self._facts.add(new, old)
+        match.facts.add(new, old)
         self.count += 1
 
 

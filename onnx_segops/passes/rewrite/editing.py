@@ -24,9 +24,10 @@ class Names(Namer):
         self._suffixes = {}
 
 
-def release(node: ir.Node) -> None:
-    """Makes a node that is being dropped, and those of its subgraphs, let go of their inputs."""
-    for dropped in (node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())):
+def release(*nodes: ir.Node) -> None:
+    """Makes nodes that are being dropped, and those of their subgraphs, let go of their inputs."""
+    inner = [nested for node in nodes for graph in subgraphs(node) for nested in graph.all_nodes()]
+    for dropped in (*nodes, *inner):
         for position in range(len(dropped.inputs)):
             dropped.replace_input_with(position, None)
 
@@ -37,8 +38,7 @@ def remove(nodes: Iterable[ir.Node]) -> None:
     for node in nodes:
         by_graph[node.graph].append(node)
     for graph, dropped in by_graph.items():
-        for node in dropped:
-            release(node)
+        release(*dropped)
         graph.remove(dropped)  # type: ignore[union-attr]
 
 

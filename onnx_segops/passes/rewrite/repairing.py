@@ -73,8 +73,7 @@ def _sighting(hazard: type[Hazard], node: ir.Node, facts: Facts, origin: Origin)
         except NearMiss as miss:
             obstacle = str(miss)
         finally:
-            for discarded in match.op.nodes:
-                release(discarded)
+            release(*match.op.nodes)
         yield Sighting(match, label(match.culprit), match.effect(), obstacle)
         return
 
@@ -92,7 +91,7 @@ class Repairer(Rewriter):
         """One hazard at a time: a repair changes values, so the facts are worked out again after each."""
         for hazard in self._hazards:
             if self.sweep([hazard]):
-                tidying.remove_unneeded(self._model, self._proven)
+                tidying.remove_unneeded(self._model, self._facts)
 
     def _replace(self, match: Rewrite, results: dict[ir.Value, ir.Value]) -> None:
         assert isinstance(match, Hazard)
@@ -100,6 +99,6 @@ class Repairer(Rewriter):
         self.changes.append(Finding("repaired", label(match.culprit), message, match.name))
         written = list(results.values())
         super()._replace(match, results)
-        for value in descendants(written, self.resized, self._facts.scopes.owner) if match.resizes else ():
+        for value in descendants(written, self.resized, match.facts.scopes.owner) if match.resizes else ():
             is_output = value.is_graph_output() and value.shape is not None
             value.shape = ir.Shape([None] * len(value.shape or ())) if is_output else None

@@ -133,8 +133,7 @@ def _measurement(node: ir.Node, facts: Facts, names: Names) -> list[ir.Node]:
         else:
             site.op.Identity(site.size(facts[source].size or 0))
     except NearMiss:
-        for discarded in site.op.nodes:
-            release(discarded)
+        release(*site.op.nodes)
         return []
     return site.op.nodes
 
