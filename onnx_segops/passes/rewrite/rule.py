@@ -32,6 +32,8 @@ class Rewrite(Site, abc.ABC):
     name: ClassVar[str]
     stage: ClassVar[Stage]
     pattern: ClassVar[Pattern]
+    # The version of the domain that the replacement needs.
+    since_version: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "pattern") and not cls.pattern.roots:
