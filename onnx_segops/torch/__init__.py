@@ -13,6 +13,7 @@ if _missing := [name for name in ("torch", "onnxscript") if importlib.util.find_
         f"onnx_segops.torch needs {_missing[0]}: install the extra, onnx-segops[torch]", name=_missing[0]
     )
 
+from onnx_segops.torch import adapters as _adapters  # noqa: F401
 from onnx_segops.torch.exporter import export
 from onnx_segops.torch.functions import FUNCTIONS as _FUNCTIONS
 from onnx_segops.torch.translations import translation_table

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from onnx_segops.torch.internals import free_unbacked_symbols, statically_known_true
+from onnx_segops.torch.registry import edits_graph, replaces
 
 # By name: what Python calls, and the ONNX operator that does the same on doubles.
 FUNCTIONS: dict[str, tuple[Any, str]] = {
@@ -34,6 +35,7 @@ def exact_size(formula: Any) -> Any:
     return FUNCTIONS[formula[0]][0](*map(exact_size, formula[1:]))
 
 
+@edits_graph
 def make_exact(module: torch.fx.GraphModule) -> None:
     """Replaces each integer that comes from a float, or from a division that may be negative."""
     for node in module.graph.nodes:
@@ -62,6 +64,7 @@ def _is_natural(arg: Any) -> bool:
     return statically_known_true((arg.meta["val"] if isinstance(arg, torch.fx.Node) else arg) >= 0)
 
 
+@replaces(torch.chunk, torch.Tensor.chunk)
 def chunk(original: Any, input: torch.Tensor, chunks: int, dim: int = 0) -> Any:
     """Slices, since torch cannot export a split by a computed size. Their number becomes a guard."""
     if isinstance(length := input.shape[dim], int) or chunks < 1 or free_unbacked_symbols(length):
@@ -71,6 +74,7 @@ def chunk(original: Any, input: torch.Tensor, chunks: int, dim: int = 0) -> Any:
     return tuple(torch.ops.aten.slice(input, dim, k * step, (k + 1) * step) for k in range(count))
 
 
+@replaces(torch.sym_max, torch.sym_min)
 def extreme(original: Any, a: Any, b: Any) -> Any:
     """torch takes sizes to be positive, so to it ``max(n, 1)`` is plain ``n``, and ``min(n, 1)`` is 1."""
     for size, one in (a, b), (b, a):

@@ -10,7 +10,6 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 import torch
-import torch.nn.functional as F
 from torch.onnx.verification import verify_onnx_program
 
 from onnx_segops.errors import InvalidModelError
@@ -18,7 +17,7 @@ from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.torch import arithmetic, internals, pooling, resizing
+from onnx_segops.torch import internals, pooling, registry
 from onnx_segops.torch.comparison import Comparison, Eager
 from onnx_segops.torch.guards import Sizes
 from onnx_segops.torch.inputs import Axis, Inputs
@@ -39,14 +38,6 @@ from onnx_segops.torch.translations import translation_table
 # The largest difference from eager that ``verify`` lets pass; torch's own check uses the same.
 _TOLERANCE = 5e-3
 _LARGEST_COPIED = 1 << 24
-_REPLACEMENTS: dict[Any, Any] = {
-    **pooling.REPLACEMENTS,
-    F.interpolate: resizing.interpolate,
-    torch.sym_max: arithmetic.extreme,
-    torch.sym_min: arithmetic.extreme,
-    torch.chunk: arithmetic.chunk,
-    torch.Tensor.chunk: arithmetic.chunk,
-}
 
 
 class _Program(torch.onnx.ONNXProgram):
@@ -167,11 +158,7 @@ def _trace(
 ) -> tuple[_Program, list[str]]:
     """The finished program, and the inputs that it does not read."""
     args, kwargs = example.call()
-    with (
-        internals.deciding_branches(assume_inputs_have_rows) as decisions,
-        internals.replacing_functions(_REPLACEMENTS),
-        internals.before_translation(arithmetic.make_exact),
-    ):
+    with internals.deciding_branches(assume_inputs_have_rows) as decisions, registry.applied():
         translated: Any = torch.onnx.export(module, args, kwargs=kwargs, **options)
     declare_fixed_sizes(translated)
     _check_complete(translated.model)

@@ -55,6 +55,9 @@ _HANDLER = "torch._export.non_strict_utils", "_NonStrictTorchFunctionHandler._ov
 _override = _find(*_HANDLER, ("self", "func", "args", "kwargs"))
 _LAST_PASS = "torch.onnx._internal.exporter._fx_passes", "remove_assertion_nodes"
 _last_pass = _find(*_LAST_PASS, ("graph_module",))
+_DECOMPOSITIONS = "torch.onnx._internal.exporter._decomp", "create_onnx_friendly_decomposition_table"
+_decompositions = _find(*_DECOMPOSITIONS, ("onnx_registered_ops",))
+_scoped_library = _find("torch.library", "_scoped_library")
 _traced_stack = _find("torch._guards", "TracingContext.extract_stack")
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
@@ -190,3 +193,18 @@ def replacing_functions(table: dict[Any, Callable[..., Any]]) -> contextlib.Abst
         return _override(handler, function, args, kwargs)
 
     return mock.patch(".".join(_HANDLER), override)
+
+
+def decomposing(table: dict[Any, Callable[..., Any]]) -> contextlib.AbstractContextManager[Any]:
+    """The exporter decomposes these operators so, even if it has a translation or a decomposition."""
+    return mock.patch(".".join(_DECOMPOSITIONS), lambda translated: _decompositions(translated) | table)
+
+
+@contextlib.contextmanager
+def faking(table: dict[Any, Callable[..., Any]]) -> Iterator[None]:
+    """Gives each operator a fake kernel, for the time being."""
+    with contextlib.ExitStack() as stack:
+        for overload, kernel in table.items():
+            library = stack.enter_context(_scoped_library(overload.namespace, "FRAGMENT"))
+            torch.library.register_fake(overload, kernel, lib=library, allow_override=True)
+        yield

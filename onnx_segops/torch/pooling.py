@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from onnx_segops.torch.functions import FUNCTIONS
+from onnx_segops.torch.registry import replaces
 
 
 @torch.library.custom_op("segops_export::adaptive_max", mutates_args=())
@@ -70,11 +71,11 @@ def _maximum(rank: int, has_indices: bool) -> Callable[..., Any]:
     return pool
 
 
-REPLACEMENTS: dict[Any, Callable[..., Any]] = {torch.adaptive_max_pool1d: _maximum(1, True)}
+replaces(torch.adaptive_max_pool1d)(_maximum(1, True))
 for _rank in (1, 2, 3):
-    REPLACEMENTS[getattr(F, f"adaptive_avg_pool{_rank}d")] = _average(_rank)
-    REPLACEMENTS[getattr(F, f"adaptive_max_pool{_rank}d")] = _maximum(_rank, False)
-    REPLACEMENTS[getattr(F, f"adaptive_max_pool{_rank}d_with_indices")] = _maximum(_rank, True)
+    replaces(getattr(F, f"adaptive_avg_pool{_rank}d"))(_average(_rank))
+    replaces(getattr(F, f"adaptive_max_pool{_rank}d"))(_maximum(_rank, False))
+    replaces(getattr(F, f"adaptive_max_pool{_rank}d_with_indices"))(_maximum(_rank, True))
 
 
 def retraced(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:

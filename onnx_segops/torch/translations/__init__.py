@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from onnx_segops.torch import arithmetic, internals, pooling
+from onnx_segops.torch import arithmetic, internals, pooling, registry
 from onnx_segops.torch.operators import OPERATORS, returning
 from onnx_segops.torch.translations import indexing, pools, scatter, segments, sizes
 from onnx_segops.torch.translations.nodes import record
@@ -37,4 +37,4 @@ def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
     }
     for signature, overloads in OPERATORS.items():
         table.update(dict.fromkeys(overloads.values(), returning(signature, record)))
-    return table
+    return table | registry.translations()

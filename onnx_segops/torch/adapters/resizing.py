@@ -9,11 +9,13 @@ import torch
 
 from onnx_segops.torch.functions import FUNCTIONS
 from onnx_segops.torch.pooling import adaptive_mean
+from onnx_segops.torch.registry import replaces
 
 # A scale times this is at least the scale in float32 too.
 _ROUNDED_UP = 1 + 2**-22
 
 
+@replaces(torch.nn.functional.interpolate)
 def interpolate(
     original: Any, input: torch.Tensor, size: Any, scale_factor: Any, mode: str, **options: Any
 ) -> Any:
