@@ -85,21 +85,21 @@ Sorted sort_ids(Context& context, const IndexRule& ids, const IndexRule* source,
 
 struct FindOffsets {
   Indices keys;
-  int64_t size, count;
+  int64_t size, count, first_key;
   int64_t* offsets;
   unsigned* counters;
 
   SEGOPS_DEVICE void operator()(int64_t i) const {
-    if (i < count) offsets[i] = count_below(keys, size, i);
+    if (i < count) offsets[i] = count_below(keys, size, first_key + i);
     if (i < kCounters) counters[i] = 0;
   }
 };
 
-Groups find_runs(Context& context, Sorted sorted, int64_t size, int64_t count) {
+Groups find_runs(Context& context, Sorted sorted, int64_t size, int64_t count, int64_t first_key = 0) {
   auto* offsets = context.scratch<int64_t>(count + kCounters / 2);
   auto* counters = reinterpret_cast<unsigned*>(offsets + count);
   for_each(context, greater<int64_t>(count, kCounters),
-           FindOffsets{sorted.keys, size, count, offsets, counters});
+           FindOffsets{sorted.keys, size, count, first_key, offsets, counters});
   return {{offsets, count, count, size}, sorted.members, counters};
 }
 
@@ -127,7 +127,9 @@ IndexStatistics measure_ids(Context& context, const IndexRule& ids) {
 }
 
 Groups group_dense(Context& context, const IndexRule& ids, int64_t count, const IndexRule* source) {
-  return find_runs(context, sort_ids(context, ids, source, 0, count - 1, 31), ids.tensor->elements(), count);
+  const int64_t least = ids.drops_negative ? -1 : 0;
+  return find_runs(context, sort_ids(context, ids, source, least, count - 1, 31), ids.tensor->elements(),
+                   count, -least);
 }
 
 Groups group_sorted(Context& context, const IndexRule& ids, int64_t count) {
@@ -137,7 +139,7 @@ Groups group_sorted(Context& context, const IndexRule& ids, int64_t count) {
 Groups group_sparse(Context& context, const IndexRule& ids, bool wait_for_count) {
   const int64_t size = ids.tensor->elements();
   if (size == 0) return {Runs::equal(0, 0)};
-  int64_t least = ids.is_open ? ids.least : 0, most = ids.most;
+  int64_t least = ids.drops_negative ? -1 : ids.is_open ? ids.least : 0, most = ids.most;
   if (ids.is_open && !ids.tensor->indices().wide) {
     least = greater<int64_t>(least, INT32_MIN);
     most = INT32_MAX;

@@ -25,11 +25,12 @@ struct IndexStatistics {
 IndexStatistics measure_ids(Context& context, const IndexRule& ids);
 
 // A group for each id in [0, count). With `source`, the members are the rows that it names, not the entries.
+// Dropped entries lie before the first group.
 Groups group_dense(Context& context, const IndexRule& ids, int64_t count, const IndexRule* source = nullptr);
 Groups group_sorted(Context& context, const IndexRule& ids, int64_t count);
 
 // A group for each id that occurs, ascending. Either it waits for their number, or empty groups follow, up to
-// the number of entries.
+// the number of entries. Dropped entries make a group.
 Groups group_sparse(Context& context, const IndexRule& ids, bool wait_for_count);
 
 }  // namespace segops::cuda

@@ -14,6 +14,7 @@ struct IndexRule {
   int64_t least;
   int64_t most;
   bool is_open;  // No count was stated.
+  bool drops_negative = false;
 
   static IndexRule any(const char* name, const Tensor& tensor) {
     return {name, &tensor, INT64_MIN, INT64_MAX, true};
@@ -25,17 +26,23 @@ struct IndexRule {
     return {name, &tensor, wrap_negative ? -count : 0, count - 1, false};
   }
 
+  // With every negative value allowed, and standing for no segment.
+  IndexRule dropping_negative(bool drops) const {
+    return drops ? IndexRule{name, tensor, INT64_MIN, most, is_open, true} : *this;
+  }
+
   SEGOPS_SHARED bool accepts(int64_t value) const { return least <= value && value <= most; }
 
-  // What a valid index stands for.
+  // What a valid index stands for: -1 if it is dropped.
   SEGOPS_SHARED int64_t wrap(int64_t value) const {
+    if (drops_negative) return greater<int64_t>(value, -1);
     return value < 0 && !is_open && value >= least ? value - least : value;
   }
 
   [[noreturn]] void refuse(int64_t position, int64_t value) const {
     const std::string found = element_name(name, *tensor, position) + " is " + std::to_string(value);
     if (is_open && value < 0) fail({found, ", expected an index of at least 0"});
-    fail({found, ", expected an index in [", least, ", ", most + 1, ")"});
+    fail({found, ", expected an index in [", drops_negative ? 0 : least, ", ", most + 1, ")"});
   }
 };
 

@@ -71,6 +71,7 @@ struct ScatterPlan {
         count(stated_segment_count(call.input(Op::kNumSegments), call.input(Op::kInitial))),
         index(count ? IndexRule::into("index", call.input(Op::kIndex), *count, op.wrap_negative)
                     : IndexRule::non_negative("index", call.input(Op::kIndex), INT64_MAX - 1)) {
+    index = index.dropping_negative(op.drop_negative);
     if (const Tensor& initial = call.input(Op::kInitial)) {
       require_shape("initial", initial, reduce.data.with_leading({*count}), "a row of data per segment");
       reduce.initial = initial.data;

@@ -31,6 +31,11 @@ def wrap(indices: np.ndarray, count: int) -> np.ndarray:
     return np.where(indices < 0, indices + count, indices)
 
 
+def entries(index: np.ndarray, drop_negative: int) -> np.ndarray:
+    """The positions of a scatter's index that belong to a segment."""
+    return np.flatnonzero(index >= 0) if drop_negative else np.arange(len(index))
+
+
 def segment_count(index: np.ndarray, num_segments: np.ndarray | None, initial: np.ndarray | None) -> int:
     if initial is not None:
         return len(initial)
@@ -69,11 +74,11 @@ def reduce(
 
     order = np.argsort(ids, kind="stable")
     for block in blocks(len(order), math.prod(shape[1:])):
-        entries = order[block]
-        values = data[rows[entries]].astype(wide)
+        picked = order[block]
+        values = data[rows[picked]].astype(wide)
         if weights is not None:
-            values *= as_leading(weights[entries].astype(wide), data.ndim)
-        present, starts, sizes = np.unique(ids[entries], return_index=True, return_counts=True)
+            values *= as_leading(weights[picked].astype(wide), data.ndim)
+        present, starts, sizes = np.unique(ids[picked], return_index=True, return_counts=True)
         partial = combine.reduceat(values, starts, axis=0, dtype=wide)
         continued = as_leading(seen[present] > 0, data.ndim)
         result[present] = np.where(continued, combine(result[present], partial), partial)

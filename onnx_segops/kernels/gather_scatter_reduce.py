@@ -18,16 +18,18 @@ def gather_scatter_reduce(
     reduction: str = "sum",
     wrap_negative: int = 0,
     include_initial: int = 1,
+    drop_negative: int = 0,
 ) -> np.ndarray:
     """Reduces the rows of ``data[source] * weights`` that share an ``index``."""
     count = engine.segment_count(index, num_segments, initial)
+    kept = engine.entries(index, drop_negative)
     return engine.reduce(
         data,
-        engine.wrap(source, len(data)),
-        engine.wrap(index, count),
+        engine.wrap(source[kept], len(data)),
+        engine.wrap(index[kept], count),
         count,
         reduction,
-        weights=weights,
+        weights=None if weights is None else weights[kept],
         initial=initial,
         include_initial=include_initial,
         empty_value=empty_value,

@@ -16,10 +16,12 @@ def scatter_reduce(
     reduction: str = "sum",
     wrap_negative: int = 0,
     include_initial: int = 1,
+    drop_negative: int = 0,
 ) -> np.ndarray:
     """Reduces the rows of ``data`` that share an ``index``."""
     count = engine.segment_count(index, num_segments, initial)
-    rows, ids = np.arange(len(data)), engine.wrap(index, count)
+    rows = engine.entries(index, drop_negative)
+    ids = engine.wrap(index[rows], count)
     return engine.reduce(
         data,
         rows,

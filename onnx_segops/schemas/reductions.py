@@ -29,6 +29,14 @@ WRAP_NEGATIVE = Attribute(
     0,
     "With 1, an index in [-n, 0) counts from the end, unless n is itself inferred from the indices.",
 )
+DROP_NEGATIVE = Attribute(
+    "drop_negative",
+    "flag",
+    0,
+    "With 1, a row whose `index` is negative belongs to no segment, as in TensorFlow, whatever "
+    "`wrap_negative` says.",
+    since_version=2,
+)
 INCLUDE_INITIAL = Attribute(
     "include_initial",
     "flag",
@@ -91,7 +99,11 @@ def stated_segment_count(call: Call) -> Dim:
             raise InvalidInputError(f"num_segments is {count}, expected {rows} (the rows of initial)")
         count = better_known(rows, count)
         count = fresh() if count is None else count
-    check_indices("index", call.inputs["index"], count, call.attrs["wrap_negative"] and count is not None)
+    index = call.inputs["index"]
+    if not call.attrs["drop_negative"]:
+        check_indices("index", index, count, call.attrs["wrap_negative"] and count is not None)
+    elif index.value is not None and isinstance(count, int):
+        require_all("index", index.value, index.value < np.int64(count), f"an index in [0, {count})")
     return count
 
 

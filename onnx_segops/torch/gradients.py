@@ -118,12 +118,18 @@ def _embedding_bag(call: Any, grad: Tensor) -> Gradients:
     return reduction.gradients(call, grad, "table", ids, rows, weights)
 
 
+def _segment_of_entries(call: Any) -> Tensor:
+    """N for the entries that a scatter drops."""
+    index, count = call.index.long(), call.result_shape[0]
+    return torch.where(index < 0, count, index) if call.drop_negative else _wrapped(index, count)
+
+
 def _scatter_reduce(call: Any, grad: Tensor) -> Gradients:
-    return reduction.gradients(call, grad, "data", _wrapped(call.index, call.result_shape[0]))
+    return reduction.gradients(call, grad, "data", _segment_of_entries(call))
 
 
 def _gather_scatter_reduce(call: Any, grad: Tensor) -> Gradients:
-    ids, rows = _wrapped(call.index, call.result_shape[0]), _wrapped(call.source, call.shapes["data"][0])
+    ids, rows = _segment_of_entries(call), _wrapped(call.source, call.shapes["data"][0])
     return reduction.gradients(call, grad, "data", ids, rows, call.weights)
 
 
@@ -139,7 +145,7 @@ def _segment_softmax(call: Any, grad: Tensor) -> Gradients:
 
 
 def _scatter_softmax(call: Any, grad: Tensor) -> Gradients:
-    index = _wrapped(call.index, 0 if call.num_segments is None else call.num_segments)
+    index = _wrapped(call.index, 0 if call.num_segments is None or call.drop_negative else call.num_segments)
     # An index's first place in sorted order stands for it: memory never depends on its size.
     return _softmax(call.result, grad, torch.searchsorted(index.sort().values, index), call.result_shape[0])
 

@@ -15,6 +15,7 @@ from tests.support.corpus import DATA
 from tests.support.runners import BACKENDS, session
 
 RELEASED = DATA / "released"
+NEEDED = {f"{op}.v{version}" for op, signature in SIGNATURES.items() for version in signature.versions}
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
@@ -61,9 +62,9 @@ def test_everything_public_is_on_the_list():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("op", SIGNATURES)
-def test_a_saved_model_still_gives_its_results(op, backend):
-    path, arrays = RELEASED / f"{op}.v1.onnx", dict(np.load(RELEASED / f"{op}.v1.npz"))
+@pytest.mark.parametrize("name", sorted(NEEDED | {path.stem for path in RELEASED.glob("*.v*.onnx")}))
+def test_a_saved_model_still_gives_its_results(name, backend):
+    path, arrays = RELEASED / f"{name}.onnx", dict(np.load(RELEASED / f"{name}.npz"))
     segops.check_model(path)
     s = session(path, backend)
     results = s.run(None, {arg.name: arrays[arg.name] for arg in s.get_inputs()})

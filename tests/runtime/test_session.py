@@ -144,10 +144,10 @@ def test_the_output_limit(backend):
 @each_backend
 def test_models_that_are_refused_at_load(backend):
     newer = parse("g (int64[N] n) => (int64[?] y) { y = ai.segops.SegmentIds(n) }")
-    newer.opset_import[1].version = 2
+    newer.opset_import[1].version = segops.DOMAIN_VERSION + 1
     calls = "g (float[N] x) => (float[N] y) { y = local.f(x) }"
     for model, message in [
-        (newer, "version 2.*upgrade"),
+        (newer, f"version {segops.DOMAIN_VERSION + 1}.*upgrade"),
         (parse("g (int64[N] n) => (int64[?] y) { y = ai.segops.SegmentIds <encodng = 1> (n) }"), "encodng"),
         (parse("g (float[N] x) => (uint8[N] y) { y = ai.segops.Fetch(x) }"), "declared as uint8"),
         (PACK.SerializeToString()[:-9], "not an ONNX model, or is truncated"),

@@ -117,6 +117,12 @@ def _reductions():
     yield case("count_follows_the_index", op, [f([1, 1]), i([0, 4])], f([1, 0, 0, 0, 1]))
     yield case("minus_one_is_omitted", op, [f([1, 2]), i([1, 1]), i(-1)], f([0, 3]))
     yield case("wraps", op, [f([1, 2]), i([-1, 2]), i(3)], f([0, 0, 3]), wrap_negative=1)
+    drops = {"drop_negative": 1, "wrap_negative": 1}
+    yield case("drops", op, [f([NAN, 2, 4, 8]), i([-1, 1, INT64_MIN, 1]), i(3)], f([0, 10, 0]), **drops)
+    yield case(
+        "drops_from_a_mean", op, [f([[1, 1], [2, 4]]), i([-1, 0])], f([[2, 4]]), reduction="mean", **drops
+    )
+    yield case("drops_all", op, [zeros(2, 3), i([-2, -3])], zeros(0, 3), **drops)
     yield case("no_rows", op, [zeros(0, 2), i([])], zeros(0, 2))
     yield case("endless_zero_width", op, [zeros(1, 0), i([2**40])], zeros(2**40 + 1, 0))
 
@@ -125,6 +131,8 @@ def _reductions():
     yield case("heads", op, [*edges, f([[[1], [0]], [[0], [2]]])], f([[[1, 2], [14, 16]]]), wrap_negative=1)
     yield case("left_aligned", op, [*edges, f([[1, 0], [0, 2]])], f([[[1, 2], [14, 16]]]), wrap_negative=1)
     yield case("channels", op, [*edges, f([[[1, 0]], [[0, 2]]])], f([[[1, 12], [3, 16]]]), wrap_negative=1)
+    edges = [f([1, 2]), i([0, -1]), i([-1, 0]), i(2), None, f([NAN, 3])]
+    yield case("drops_by_index_and_wraps_source", op, edges, f([6, 0]), **drops)
 
     op = "MergeSelectedRows"
     rows, sums = i([INT64_MAX, -5, INT64_MIN, -5]), f([4, 0, 3])
@@ -146,6 +154,12 @@ def _softmaxes():
     yield case("rows_outside", "SegmentSoftmax", outside, f([0, 0.5, 0.5, 0]), encoding="offsets")
     yield case("huge_ids", "ScatterSoftmax", [f([1, 2, 1]), i([INT64_MAX, 0, INT64_MAX])], f([0.5, 1, 0.5]))
     yield case("wraps", "ScatterSoftmax", [f([1, 1]), i([-1, 4]), i(5)], f([0.5, 0.5]), wrap_negative=1)
+    for name, (target, answer) in {
+        "drops": ([i([1, -1, 1]), i(2)], [0.5, 0, 0.5]),
+        "drops_among_huge_ids": ([i([INT64_MAX, INT64_MIN, INT64_MAX])], [0.5, 0, 0.5]),
+        "drops_all": ([i([-1, -2, -1]), i(0)], [0, 0, 0]),
+    }.items():
+        yield case(name, "ScatterSoftmax", [f([1, NAN, 1]), *target], f(answer), drop_negative=1)
     yield case("no_rows", "ScatterSoftmax", [zeros(0, 3), i([])], zeros(0, 3))
 
 

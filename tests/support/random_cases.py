@@ -173,6 +173,8 @@ def _scatter(d, rows, row, dtype):
     wrap = d.pick(0, 1)
     index = d.wrapped(d.ids(rows, count), count, wrap and (stated is not None or initial is not None))
     attrs = {"reduction": reduction, "wrap_negative": wrap, "include_initial": d.pick(0, 1)}
+    if d.pick(0, 0, 1):
+        index, attrs["drop_negative"] = d.index(d.ids(rows, count + 2) - 2), 1
     return [index, stated, initial], attrs
 
 
@@ -206,10 +208,13 @@ def scatter_softmax(d):
     count, wrap = d.count(rows), d.pick(0, 1)
     ids = d.ids(rows, count)
     target = d.pick([d.wrapped(ids, count, wrap), np.array(count)], [d.index(ids)], [ids << 35])
+    drops = d.pick({}, {}, {"drop_negative": 1})
+    if drops:
+        target[0] = d.pick(target[0] - 2, np.where(ids % 3, target[0], -1))
     return (
         "ScatterSoftmax",
         [d.array((rows, *row), d.pick(*FLOATS), "softmax"), *target],
-        {"wrap_negative": wrap},
+        {"wrap_negative": wrap, **drops},
     )
 
 

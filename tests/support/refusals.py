@@ -84,6 +84,8 @@ def _reducing():
         yield bad(
             "inferred", op, inputs(i([0, -1])), "is -1, expected an index of at least 0", wrap_negative=1
         )
+        past = "index[1] is 2, expected an index in [0, 2)"
+        yield bad("past_when_dropping", op, inputs(i([-9, 2]), i(2)), past, drop_negative=1)
         yield bad("extreme", op, inputs(i([INT64_MIN, 0]), i(2)), "[-2, 2)", wrap_negative=1)
         yield bad("count", op, inputs(i([0, 0]), i(-2)), "num_segments is -2, expected at least -1")
         yield bad("count_rank", op, inputs(i([0, 0]), i([2])), "num_segments has shape [1], expected rank 0")

@@ -92,6 +92,10 @@ def more_calls():
     yield "split_by_ref", (floats(5),), {"sections": [2, 0, 3]}
     yield "scatter_softmax", (floats(3), T([10**15, 4, 10**15])), {}
     yield "scatter_softmax", (floats(3), T([-1, 4, 0]), T(5)), {"wrap_negative": 1}
+    some, drops = T([1, -1, 1, -4]), {"drop_negative": 1}
+    yield "scatter_softmax", (floats(4), some, 2), drops
+    yield "scatter_reduce", (floats(4, 2), some, 2), {"reduction": "max", **drops}
+    yield "gather_scatter_reduce", (floats(2, 2), T([0, 1, 1, 0]), some, 2, None, floats(4)), drops
     yield "segment_softmax", (floats(5), T([5, 0])), {}
     for reduction in REDUCTIONS:
         how = {"reduction": reduction}

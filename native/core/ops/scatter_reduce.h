@@ -11,6 +11,7 @@ struct ScatterReduce {
   Reduction reduction = Reduction::kSum;
   bool wrap_negative = false;
   bool include_initial = true;
-  template <class Reader> void read([[maybe_unused]] Reader& reader) { reader.template choice<Reduction>("reduction", reduction, kReductionNames, {Reduction::kSum, Reduction::kMean, Reduction::kMax, Reduction::kMin, Reduction::kProd}); reader.flag("wrap_negative", wrap_negative); reader.flag("include_initial", include_initial); }
+  bool drop_negative = false;
+  template <class Reader> void read([[maybe_unused]] Reader& reader) { reader.template choice<Reduction>("reduction", reduction, kReductionNames, {Reduction::kSum, Reduction::kMean, Reduction::kMax, Reduction::kMin, Reduction::kProd}); reader.flag("wrap_negative", wrap_negative); reader.flag("include_initial", include_initial); reader.flag("drop_negative", drop_negative); }
 };
 }

@@ -8,6 +8,7 @@ struct ScatterSoftmax {
   static constexpr OutputSpec kOutputs[] = {{"softmax", 0x10c02, 0, false, false}};
   static constexpr Signature kSignature{"ScatterSoftmax", 1, kInputs, 3, kOutputs, 1};
   bool wrap_negative = false;
-  template <class Reader> void read([[maybe_unused]] Reader& reader) { reader.flag("wrap_negative", wrap_negative); }
+  bool drop_negative = false;
+  template <class Reader> void read([[maybe_unused]] Reader& reader) { reader.flag("wrap_negative", wrap_negative); reader.flag("drop_negative", drop_negative); }
 };
 }

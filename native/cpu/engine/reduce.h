@@ -24,7 +24,8 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source = null
 }  // namespace segops::cpu::SEGOPS_ISA
 
 // Reduces rows of one element. Returns false, with the output unwritten, if an id is not in [0, count).
+// With `drops_first`, id 0 gets no result, and the output starts at that of id 1.
 namespace segops::cpu::SEGOPS_UP_TO_AVX2 {
 bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
-                      int64_t count, void* output);
+                      int64_t count, bool drops_first, void* output);
 }

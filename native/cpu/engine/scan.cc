@@ -1,5 +1,7 @@
 #include "cpu/engine/scan.h"
 
+#include <algorithm>
+
 #include "cpu/simd.h"
 
 namespace segops::cpu::SEGOPS_ISA {
@@ -60,12 +62,22 @@ Ids read_ids(Context& context, const IndexRule& rule) {
       if (!rule.accepts(ids.values[i])) rule.refuse(i, ids.values[i]);
     }
   }
-  if (rule.wrap(ids.least) == ids.least) return ids;
+  if (rule.drops_negative || rule.wrap(ids.least) == ids.least) return ids;
   int64_t* wrapped = context.scratch<int64_t>(ids.size);
   context.parallel_ranges(ids.size, 16, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) wrapped[i] = rule.wrap(ids.values[i]);
   });
   return scan(context, wrapped, ids.size);
+}
+
+Ids with_dropped_first(Context& context, const Ids& ids) {
+  const auto raised = [](int64_t id) { return greater<int64_t>(id, -1) + 1; };
+  int64_t* values = context.scratch<int64_t>(ids.size);
+  context.parallel_ranges(ids.size, 16, [&](int64_t begin, int64_t end) {
+    with_pointer(ids.values,
+                 [=](const auto* id) { std::transform(id + begin, id + end, values + begin, raised); });
+  });
+  return {values, ids.size, raised(ids.least), raised(ids.most), ids.is_sorted};
 }
 
 }  // namespace segops::cpu::SEGOPS_ISA

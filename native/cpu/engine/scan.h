@@ -6,7 +6,7 @@
 
 namespace segops::cpu {
 
-// Valid indices, with negative ones already counted from the end.
+// Valid indices, with negative ones already counted from the end, unless they are to be dropped.
 struct Ids {
   Indices values;
   int64_t size = 0;
@@ -17,6 +17,9 @@ struct Ids {
 
 namespace SEGOPS_ISA {
 Ids read_ids(Context& context, const IndexRule& rule);
-}
+
+// Negative ids become 0, and the others rise by 1. None may be INT64_MAX.
+Ids with_dropped_first(Context& context, const Ids& ids);
+}  // namespace SEGOPS_ISA
 
 }  // namespace segops::cpu

@@ -20,9 +20,10 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
   const ReducePlan& rows = plan.reduce;
   const Tensor& index = *plan.index.tensor;
   void* output = nullptr;
-  const auto by_elements = [&](Indices ids, int64_t count) {
+  const auto by_elements = [&](Indices ids, int64_t count, bool drops_first = false) {
     return SEGOPS_UP_TO_AVX2::scatter_elements(context, rows, ids, index.elements(),
-                                               source ? source->values : Indices(), count, output);
+                                               source ? source->values : Indices(), count, drops_first,
+                                               output);
   };
   const Ids* const payload = rows.weights.tensor ? nullptr : source;
   const auto by_groups = [&](const Groups& groups) {
@@ -44,12 +45,17 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
     }
   }
 
-  const Ids ids = read_ids(context, plan.index);
-  const int64_t count = plan.count.value_or(size ? ids.most + 1 : 0);
+  Ids ids = read_ids(context, plan.index);
+  const int64_t count = plan.count.value_or(greater<int64_t>(ids.most, -1) + 1);
   if (!output) output = context.call.output(0, rows.data.with_leading({count}));
   if (count == 0 || width == 0) return;
-  if (width == 1 && (!ids.is_sorted || size / count < 32)) return void(by_elements(ids.values, count));
-  by_groups(SEGOPS_UP_TO_AVX2::group_dense(context, ids, count, payload));
+  // Dropped entries make a segment before the others, which gets no result.
+  const bool drops = ids.least < 0;
+  if (drops) ids = with_dropped_first(context, ids);
+  if (width == 1 && (!ids.is_sorted || size / count < 32))
+    return void(by_elements(ids.values, count + drops, drops));
+  const Groups groups = SEGOPS_UP_TO_AVX2::group_dense(context, ids, count + drops, payload);
+  by_groups({{groups.runs.offsets + drops, count}, groups.members});
 }
 
 }  // namespace segops::cpu::SEGOPS_ISA

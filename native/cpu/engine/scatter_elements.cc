@@ -47,7 +47,7 @@ bool fill_table(Elements<T> from, int64_t begin, int64_t end, Wide<T>* total, in
 
 template <class T>
 bool scatter_as(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
-                int64_t count, void* output, FillTable<T> fill) {
+                int64_t count, bool drops_first, void* output, FillTable<T> fill) {
   const Finisher<T> finisher(plan, output);
   const AnyReducer reducer = finisher.reducer;
   const Wide<T> start = reducer.start<Wide<T>>();
@@ -75,10 +75,10 @@ bool scatter_as(Context& context, const ReducePlan& plan, Indices ids, int64_t s
     for (int64_t part = 1; part < parts; ++part)
       fold<Wide<T>>(reducer, totals + first, totals + part * count + first, last - first);
     const Finisher<T> own = finisher;  // A copy, which stores to the output cannot be taken to change.
-    for (int64_t segment = first; segment < last; ++segment) {
+    for (int64_t segment = greater<int64_t>(first, drops_first); segment < last; ++segment) {
       int64_t seen = counts ? 0 : 1;
       for (int64_t part = 0; counts && part < parts; ++part) seen += counts[part * count + segment];
-      own.finish(segment, totals[segment], seen);
+      own.finish(segment - drops_first, totals[segment], seen);
     }
   });
   return true;
@@ -87,11 +87,12 @@ bool scatter_as(Context& context, const ReducePlan& plan, Indices ids, int64_t s
 }  // namespace
 
 bool scatter_elements(Context& context, const ReducePlan& plan, Indices ids, int64_t size, Indices rows,
-                      int64_t count, void* output) {
+                      int64_t count, bool drops_first, void* output) {
   bool is_done = false;
   with_reducer(plan.data.type, plan.reduction, [&](auto element, auto reducer) {
     using T = decltype(element);
-    is_done = scatter_as<T>(context, plan, ids, size, rows, count, output, fill_table<T, decltype(reducer)>);
+    is_done = scatter_as<T>(context, plan, ids, size, rows, count, drops_first, output,
+                            fill_table<T, decltype(reducer)>);
   });
   return is_done;
 }

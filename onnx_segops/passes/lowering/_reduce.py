@@ -36,6 +36,16 @@ def reduce(call: Call, data: ir.Value, index: ir.Value, count: ir.Value, like: s
     return call.narrow(result, like)
 
 
+def scatter(call: Call, data: ir.Value) -> ir.Value:
+    """Reduces wide rows by the call's index."""
+    op, index = call.op, call.index("index")
+    count = segment_count(call, index)
+    if call.attrs["drop_negative"]:
+        kept = op.Reshape(op.NonZero(op.GreaterOrEqual(index, 0)), [-1])
+        data, index = op.Gather(data, kept), op.Gather(index, kept)
+    return reduce(call, data, index, count, "data")
+
+
 def softmax(op: Builder, data: ir.Value, index: ir.Value, count: ir.Value) -> ir.Value:
     peaks = _scatter(op, _a_row_of_each(op, data, index, count), index, data, "max")
     powers = op.Exp(op.Sub(data, op.Gather(peaks, index)))

@@ -5,8 +5,8 @@ from onnx_segops.passes.lowering._call import Call
 
 
 def form(call: Call) -> ir.Value:
-    op, index = call.op, call.index("index")
+    op = call.op
     data = op.Gather(call.wide("data"), call.inputs["source"])
     if "weights" in call.inputs:
         data = op.Mul(data, _rows.from_the_left(op, call.wide("weights"), data))
-    return _reduce.reduce(call, data, index, _reduce.segment_count(call, index), "data")
+    return _reduce.scatter(call, data)

@@ -26,6 +26,7 @@ class Scatter:
 
     ``reduction`` is ``none`` for an overwrite. ``initial`` takes part only with ``include_initial``.
     Without ``initial``, an empty segment gives ``empty``, which is None if it is not a constant.
+    A negative index counts from the end, unless the scatter ``drops_negative``.
     """
 
     node: ir.Node
@@ -36,6 +37,7 @@ class Scatter:
     initial: ir.Value | None
     include_initial: bool = True
     empty: float | None = None
+    drops_negative: bool = False
 
     def starts_from(self, facts: Facts, number: float) -> bool:
         """Whether every segment starts from this number, which an empty one keeps."""
@@ -74,6 +76,11 @@ def scatter(facts: Facts, value: ir.Value | None) -> Scatter | None:
 
 
 def read(facts: Facts, node: ir.Node) -> Scatter | None:
+    """A scatter in which every row takes part."""
+    return None if attribute(node, "drop_negative", 0) else read_any(facts, node)
+
+
+def read_any(facts: Facts, node: ir.Node) -> Scatter | None:
     """For a GatherScatterReduce, ``data`` is the table. A constant index may have a column per column."""
     if node.op_type in STANDARD:
         if why_not_rows(facts, node):
@@ -96,12 +103,18 @@ def read(facts: Facts, node: ir.Node) -> Scatter | None:
         initial,
         bool(attribute(node, "include_initial", 1)),
         empty_value(reduction_of(node)) if empty is None else facts[empty].fill,
+        bool(attribute(node, "drop_negative", 0)),
     )
 
 
 def our_scatter(*whole: Any, **fields: Any) -> Pattern:
     """A term for patterns, whose keywords match the fields of a Scatter."""
     return one_of(*OURS)().read(read, *whole, **fields)
+
+
+def any_scatter(*whole: Any, **fields: Any) -> Pattern:
+    """As ``our_scatter``, for rewrites that keep ``drop_negative``."""
+    return one_of(*OURS)().read(read_any, *whole, **fields)
 
 
 def scatter_reduce(*whole: Any, **fields: Any) -> Pattern:
@@ -135,7 +148,7 @@ def inputs_by_name(node: ir.Node) -> dict[str, ir.Value | None]:
 
 
 def same_segments(facts: Facts, a: Scatter, b: Scatter) -> bool:
-    return a.count == b.count and facts.are_equal(a.index, b.index)
+    return (a.count, a.drops_negative) == (b.count, b.drops_negative) and facts.are_equal(a.index, b.index)
 
 
 def bounded_by_extreme(facts: Facts, first: Scatter, then: Scatter) -> bool:

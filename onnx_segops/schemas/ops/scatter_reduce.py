@@ -24,6 +24,11 @@ SIGNATURE = Signature(
         reductions.empty_value_input(T),
     ),
     outputs=(Output("reduced", T, "[N, ...]."),),
-    attributes=(reductions.REDUCTION, reductions.WRAP_NEGATIVE, reductions.INCLUDE_INITIAL),
+    attributes=(
+        reductions.REDUCTION,
+        reductions.WRAP_NEGATIVE,
+        reductions.INCLUDE_INITIAL,
+        reductions.DROP_NEGATIVE,
+    ),
     rule=_shapes,
 )

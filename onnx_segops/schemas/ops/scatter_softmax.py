@@ -16,9 +16,10 @@ def _shapes(call: Call) -> list[Shape | None]:
 SIGNATURE = Signature(
     "ScatterSoftmax",
     "A stable softmax over the rows that share an index, column by column. Non-finite values behave as in "
-    "SegmentSoftmax. Time and memory depend on T, never on the size of the indices.",
+    "SegmentSoftmax, and rows in no segment give 0. Time and memory depend on T, never on the size of the "
+    "indices.",
     inputs=(Input("data", T, "[T, ...].", rank=(1, None)), reductions.INDEX_INPUT, reductions.NUM_SEGMENTS),
     outputs=(Output("softmax", T, "[T, ...]."),),
-    attributes=(reductions.WRAP_NEGATIVE,),
+    attributes=(reductions.WRAP_NEGATIVE, reductions.DROP_NEGATIVE),
     rule=_shapes,
 )

@@ -2,7 +2,7 @@ import onnx_ir as ir
 
 from onnx_segops.passes.patterns import scatters
 from onnx_segops.passes.patterns.expressions import v
-from onnx_segops.passes.patterns.scatters import Scatter, our_scatter
+from onnx_segops.passes.patterns.scatters import Scatter, any_scatter
 from onnx_segops.passes.patterns.terms import fill
 from onnx_segops.passes.rewrite.rule import Rewrite, Stage, known, only_if
 from onnx_segops.passes.rewrite.rules._writing import changed, counted, empty_input
@@ -16,7 +16,7 @@ class ConstantStart(Rewrite):
 
     name = "constant-start"
     stage = Stage.SCATTERS
-    pattern = our_scatter(v.found, initial=fill(v.start))
+    pattern = any_scatter(v.found, initial=fill(v.start))
     found: Scatter
     start: float
 

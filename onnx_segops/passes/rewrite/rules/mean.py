@@ -8,13 +8,13 @@ from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import RESHAPES
 from onnx_segops.passes.patterns import scatters
 from onnx_segops.passes.patterns.expressions import idiom, one_of, op, v
-from onnx_segops.passes.patterns.scatters import Scatter, our_scatter, scatter_reduce
+from onnx_segops.passes.patterns.scatters import Scatter, any_scatter
 from onnx_segops.passes.patterns.terms import fill
 from onnx_segops.passes.rewrite.rule import Rewrite, Stage, only_if, require
 from onnx_segops.passes.rewrite.rules._writing import changed
 from onnx_segops.schemas.types import FLOAT
 
-_ONES = scatter_reduce(v.ones, data=1, reduction="sum")
+_ONES = op.ScatterReduce().read(scatters.read_any, v.ones, data=1, reduction="sum")
 # A step that passes counts on, adds ``extra`` to them, or turns 0 into ``least``.
 _STEP = (
     one_of(*RESHAPES, *CASTS, "Expand")(v.counts)
@@ -60,7 +60,7 @@ class Mean(Rewrite):
 
     name = "mean"
     stage = Stage.COMBINATIONS
-    pattern = (v.sums & our_scatter(v.total, reduction="sum")) / (v.counts & idiom(_count)(v.count))
+    pattern = (v.sums & any_scatter(v.total, reduction="sum")) / (v.counts & idiom(_count)(v.count))
     sums: ir.Value
     counts: ir.Value
     total: Scatter

@@ -16,7 +16,7 @@ class SortedSegments(Rewrite):
 
     name = "sorted-segments"
     stage = Stage.KNOWN_INDICES
-    pattern = op.ScatterReduce(v.data, segment_ids(v.lengths)).read(scatters.read, v.found, initial=None)
+    pattern = op.ScatterReduce(v.data, segment_ids(v.lengths)).read(scatters.read_any, v.found, initial=None)
     data: ir.Value
     lengths: ir.Value
     found: scatters.Scatter
