@@ -10,9 +10,17 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnx_segops.errors import InvalidInputError, InvalidModelError
-from onnx_segops.graph.graphs import model_nodes, node_label, subgraphs, walk_graphs
+from onnx_segops.graph.graphs import (
+    CONTROL_FLOW,
+    STANDARD_DOMAINS,
+    model_nodes,
+    node_label,
+    subgraphs,
+    walk_graphs,
+    walk_nodes,
+)
 from onnx_segops.graph.inference import LARGEST_CONSTANT, infer_shapes
-from onnx_segops.graph.versions import UNSTATED, newest_part
+from onnx_segops.graph.versions import FETCH_IN_SUBGRAPH, UNSTATED, newest_part
 from onnx_segops.schemas import DOMAIN_VERSION, SIGNATURES
 from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.signature import DOMAIN, Signature, one_of
@@ -85,7 +93,7 @@ def analyse(model: onnx.ModelProto) -> list[CheckedNode]:
         # onnxruntime accepts graphs that onnx does not. The kernels check whatever is unknown here.
         typed = _skeleton(model)
     nodes = list(_check_graph(model.graph, typed.graph, ChainMap(), version, in_subgraph=False))
-    _check_fetches([node for node in nodes if node.signature.name == "Fetch"])
+    _check_fetches(model.graph, [node for node in nodes if node.signature.name == "Fetch"], version)
     return nodes
 
 
@@ -187,14 +195,20 @@ def _check_graph(
         )
 
 
-def _check_fetches(fetches: Sequence[CheckedNode]) -> None:
+def _check_fetches(main: onnx.GraphProto, fetches: Sequence[CheckedNode], version: int) -> None:
     owners: dict[int, CheckedNode] = {}
     for node in fetches:
-        if node.in_subgraph:
+        if node.in_subgraph and version < FETCH_IN_SUBGRAPH:
             raise InvalidModelError(
-                f"{node.label}: stands inside a subgraph, which may run any number of times; "
-                "make the tensor an output of the subgraph and fetch that"
+                f"{node.label}: stands inside a subgraph, which needs {DOMAIN} version {FETCH_IN_SUBGRAPH}, "
+                f"and the model imports version {version}"
             )
         owner = owners.setdefault(node.attrs["col"], node)
         if owner is not node:
             raise InvalidModelError(f"{node.label}: col {node.attrs['col']} is already used by {owner.label}")
+    for outer in walk_nodes(main.node) if any(node.in_subgraph for node in fetches) else ():
+        if outer.op_type not in CONTROL_FLOW or outer.domain not in STANDARD_DOMAINS:
+            for inner in (inner for graph in subgraphs(outer) for inner in walk_nodes(graph.node)):
+                if (inner.domain, inner.op_type) == (DOMAIN, "Fetch"):
+                    place = f"a {outer.op_type}, expected {one_of(CONTROL_FLOW)}"
+                    raise InvalidModelError(f"{node_label(inner)}: stands inside {place}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnx_segops.schemas import DOMAIN, SIGNATURES
@@ -38,6 +39,13 @@ class Builder:
             ir.node(op_type, values, given, domain=domain, outputs=results, name=results[0].name)
         )
         return results
+
+    def value(self, stem: str) -> ir.Value:
+        """A new name, for a value that no node here makes."""
+        return ir.Value(name=self._namer(stem))
+
+    def protos(self) -> list[onnx.NodeProto]:
+        return [ir.serde.serialize_node(node) for node in self.nodes]
 
     def constant(self, value: Any, element_type: int | None = None) -> ir.Value:
         dtype = getattr(value, "dtype", np.int64) if element_type is None else DTYPES[element_type]

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_segops.schemas import DOMAIN
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+CONTROL_FLOW = ("If", "Loop", "Scan")
 # How a node is named in errors about ours, as in the compiled kernels; in other errors; and in findings.
 OUR_NODE, ANY_NODE, FINDING = f"{DOMAIN}.{{}} node", "{} node", "{}"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx
 import onnx_ir as ir
 
-from onnx_segops.graph.graphs import import_opset, model_nodes
+from onnx_segops.graph.graphs import CONTROL_FLOW, import_opset, model_nodes, walk_nodes
 from onnx_segops.schemas import DOMAIN, SIGNATURES
 
 Node = onnx.NodeProto | ir.Node
@@ -13,12 +13,32 @@ Node = onnx.NodeProto | ir.Node
 # onnxruntime writes this into a model that it saves, for each custom domain that the model did not import.
 # It states no version. Each node's own form says what it means, so the nodes tell which one is needed.
 UNSTATED = 1000
+# The version from which a Fetch may stand in a subgraph.
+FETCH_IN_SUBGRAPH = 2
 
 
 def needed_version(nodes: Iterable[Node]) -> int:
-    """The lowest version that has all of these nodes. Those of other domains do not count."""
-    ours = (node for node in nodes if node.domain == DOMAIN and node.op_type in SIGNATURES)
-    return max((newest_part(node)[0] for node in ours), default=1)
+    """The lowest version that has all of these nodes. Others count only for a Fetch inside them."""
+    return max(map(_needed_by, nodes), default=1)
+
+
+def _needed_by(node: Node) -> int:
+    if node.domain == DOMAIN:
+        return newest_part(node)[0] if node.op_type in SIGNATURES else 1
+    return FETCH_IN_SUBGRAPH if holds_fetch(node) else 1
+
+
+def holds_fetch(node: Node) -> bool:
+    """Whether one of the node's subgraphs has a Fetch, at any depth."""
+    if node.op_type not in CONTROL_FLOW:
+        return False
+    inner: Iterable[Node]
+    if isinstance(node, ir.Node):
+        graphs = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
+        inner = (nested for graph in graphs if graph is not None for nested in graph.all_nodes())
+    else:
+        inner = walk_nodes([node])
+    return any((nested.domain, nested.op_type) == (DOMAIN, "Fetch") for nested in inner)
 
 
 def newest_part(node: Node) -> tuple[int, str]:

@@ -21,6 +21,7 @@ from onnx_segops.graph.functions import (
 from onnx_segops.graph.graphs import FINDING, copy_of, model_nodes, node_label
 from onnx_segops.graph.inlining import inline_functions, inline_users
 from onnx_segops.graph.opsets import raise_opset
+from onnx_segops.graph.versions import holds_fetch
 from onnx_segops.passes.analysis.declarations import Trust
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
@@ -86,7 +87,9 @@ def rewrite(source: ModelSource, repair: bool = False, fuse: bool = True) -> Out
             return Outcome(None, findings)
         calls = calls_by_function(proto)
         likely = {key for key in everything if _may_match({name for _, name, _ in calls[key]})}
-        for fewer in dict.fromkeys([frozenset(), functions_using(proto, likely.__contains__) | likely]):
+        choices = [frozenset(), functions_using(proto, likely.__contains__) | likely]
+        # A call would hide that a subgraph holds a Fetch, and so must stay.
+        for fewer in dict.fromkeys(choices) if not best.fetches_in_subgraphs else ():
             if fewer != everything and (other := _Attempt(job, fewer)).changes == best.changes:
                 best = other
                 break
@@ -144,6 +147,10 @@ class _Attempt:
             later = sightings(self._model, self._declared, job.origin)
             seen += [sighting for sighting in later if sighting.node not in known]
         self.findings += [sighting.finding(obstacle) for sighting in seen]
+
+    @property
+    def fetches_in_subgraphs(self) -> bool:
+        return any(map(holds_fetch, self._model.graph))
 
     def finish(self) -> onnx.ModelProto:
         model, facts = self._model, self._facts

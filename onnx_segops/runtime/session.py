@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import onnx
 import onnxruntime as ort
 
@@ -127,16 +126,19 @@ class InferenceSession(ort.InferenceSession):
         except Exception as error:
             raise self._feeds.explain(translate(error, self._backend.original_error), input_feed) from None
 
-    def fetch(
-        self, input_feed: Mapping[str, Any], run_options: ort.RunOptions | None = None
-    ) -> list[np.ndarray | None]:
-        """The value of each Fetch node, in the slot that its ``col`` names. Unused slots hold None."""
+    def fetch(self, input_feed: Mapping[str, Any], run_options: ort.RunOptions | None = None) -> list[Any]:
+        """The value of each Fetch node, in the slot that its ``col`` names. Unused slots hold None.
+
+        A branch that is not taken gives None too, and a Loop or Scan a list with one value per iteration.
+        """
         columns = self._prepared.columns
+        names = [name for column in columns.values() for name in column.outputs]
         try:
-            values = self._evaluate(list(columns.values()), input_feed, run_options)
+            values = self._evaluate(names, input_feed, run_options)
         except Exception as error:
             raise self._feeds.explain(translate(error, self._backend.original_error), input_feed) from None
-        fetched = dict(zip(columns, values, strict=True))
+        named = dict(zip(names, values, strict=True))
+        fetched = {col: column.read(named) for col, column in columns.items()}
         return [fetched.get(col) for col in range(max(columns, default=-1) + 1)]
 
     def _checked(self, output_names: Sequence[str] | None) -> Sequence[str]:

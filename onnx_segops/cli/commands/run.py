@@ -1,4 +1,5 @@
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.tap import tap
 from onnx_segops.runtime.backends.choice import BACKENDS
 from onnx_segops.runtime.session import InferenceSession
+
+_NOT_REACHED = object()
 
 
 @click.command("run")
@@ -57,12 +60,14 @@ def command(
     for name, value in zip(names, slots, strict=True):
         while name in results and name not in tapped:
             name += "_"
-        if value is not None:
-            results[name] = value
+        for label, item in _items(name, value):
+            if item is not None or label != name or name in tapped:
+                results[label] = _NOT_REACHED if item is None else item
     for name, value in results.items():
         click.echo(_describe(name, value))
     if output is not None:
-        write_arrays(output, {name: _plain(name, value) for name, value in results.items()})
+        reached = {name: value for name, value in results.items() if value is not _NOT_REACHED}
+        write_arrays(output, {name: _plain(name, value) for name, value in reached.items()})
     if profile:
         print_profile(session, feeds)
 
@@ -79,7 +84,20 @@ def _open(
     return open_session(runnable, model, options, backend), files_of(given)
 
 
+def _items(name: str, slot: Any) -> Iterator[tuple[str, np.ndarray | None]]:
+    """A loop's iterations are ``name[0]``, ``name[1]`` and so on. One that has none is not reached."""
+    if not isinstance(slot, list):
+        yield name, slot
+        return
+    if not slot:
+        yield name, None
+    for position, item in enumerate(slot):
+        yield from _items(f"{name}[{position}]", item)
+
+
 def _describe(name: str, value: Any) -> str:
+    if value is _NOT_REACHED:
+        return f"{name}: not reached"
     if not isinstance(value, np.ndarray):
         return f"{name}: {value!r}"
     contents = np.array2string(value, threshold=100, edgeitems=2)

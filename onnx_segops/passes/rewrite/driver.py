@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator
 import onnx_ir as ir
 
 from onnx_segops.graph.builder import Builder
-from onnx_segops.graph.versions import import_domain
+from onnx_segops.graph.versions import holds_fetch, import_domain
 from onnx_segops.passes.analysis.declarations import Trust
 from onnx_segops.passes.analysis.facts import Facts, TooFar
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.nodes import REPLACED, attribute, is_gone, kind, label, subgraphs
 from onnx_segops.passes.rewrite.checks import ShapeChecks
 from onnx_segops.passes.rewrite.editing import REPLACES, Names, release, remove, substitute
-from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite, only_if
+from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite, only_if, require
 from onnx_segops.passes.rewrite.site import NearMiss
 from onnx_segops.schemas import DOMAIN
 
@@ -99,6 +99,7 @@ class Rewriter:
                 match.bind(bound)
                 try:
                     match.check()
+                    require(not holds_fetch(node), "a Fetch reads a tensor inside it")
                     written = match.replace()
                     results = {first: written} if isinstance(written, ir.Value) else dict(written)
                     only_if(used <= results.keys())

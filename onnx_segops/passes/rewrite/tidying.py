@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnx_segops.graph.assumptions import held_back
 from onnx_segops.graph.builder import Builder
+from onnx_segops.graph.versions import holds_fetch
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import ancestry, attribute, kind, operands, reads, subgraphs
 from onnx_segops.passes.analysis.sizes import Sizes
@@ -37,9 +38,11 @@ def inline_decided_branches(model: ir.Model, facts: Facts) -> None:
     """Replaces each If whose condition is the same on every run by the branch that it takes.
 
     An If stays where it hides from onnx's inference something that only the kernels accept, such as a limit
-    of shape [1] for Range: onnxruntime would no longer load the model.
+    of shape [1] for Range: onnxruntime would no longer load the model. So does one with a Fetch inside.
     """
-    while choices := [node for node in model.graph.all_nodes() if kind(node) == "If"]:
+    while choices := [
+        node for node in model.graph.all_nodes() if kind(node) == "If" and not holds_fetch(node)
+    ]:
         facts.update()
         decided = [(node, taken[0]) for node in choices if (taken := facts[operands(node)[0]].ints)]
         for node in model.graph.all_nodes() if decided else ():
@@ -99,7 +102,7 @@ def _needed(graph: ir.Graph, through_measures: bool) -> set[ir.Node]:
 
 def _roots(graph: ir.Graph) -> Iterable[ir.Node | None]:
     yield from (value.producer() for value in graph.outputs)
-    yield from (node for node in graph if kind(node) in ("", "Fetch") or held_back(node))
+    yield from (node for node in graph if kind(node) in ("", "Fetch") or held_back(node) or holds_fetch(node))
 
 
 def _measure_elsewhere(model: ir.Model, facts: Facts) -> bool:

@@ -12,17 +12,19 @@ import onnx
 import onnxruntime as ort
 
 from onnx_segops.errors import InvalidModelError
-from onnx_segops.graph.analysis import analyse
+from onnx_segops.graph.analysis import CheckedNode, analyse
 from onnx_segops.graph.external import external_files, follow_links, has_linked_data
 from onnx_segops.graph.files import ModelSource, read_model, require_graph
 from onnx_segops.graph.formats import is_ort_format, text_format_of
 from onnx_segops.graph.functions import our_callers
-from onnx_segops.graph.graphs import copy_of, walk_nodes
+from onnx_segops.graph.graphs import copy_of, standard_opset, walk_nodes
 from onnx_segops.graph.inlining import inline_users
+from onnx_segops.graph.opsets import raise_opset
 from onnx_segops.runtime import lifetime
 from onnx_segops.runtime.backends.interface import Backend, Providers
 from onnx_segops.runtime.failures import translate
 from onnx_segops.runtime.library import get_library_path
+from onnx_segops.runtime.loading.columns import LEAST_OPSET, Column, Marked, expose
 from onnx_segops.runtime.loading.type_probe import declare_types
 from onnx_segops.runtime.loading.views import Views, find_views, take_out
 from onnx_segops.runtime.options import EXTERNAL_DATA_ENTRY, config_entry, holds_our_provider, output_limit
@@ -67,7 +69,7 @@ class Prepared:
     data_files: set[str] = field(default_factory=set)
     place: Path | None = None
     outputs: dict[str, Fact] | None = None
-    columns: dict[int, str] = field(default_factory=dict)
+    columns: dict[int, Column] = field(default_factory=dict)
     views: Views = field(default_factory=Views)
     data_folder: str | None = None
     follows_links: bool = False
@@ -175,17 +177,24 @@ def _prepare(
     if model is parsed and (is_inlined or is_linked or _may_be_edited(model, backend)):
         model = copy_of(model)
     nodes = analyse(inline_users(model, in_place=True) if is_inlined else model)
+    if any(map(_is_inner_fetch, nodes)) and standard_opset(model) < LEAST_OPSET:
+        raise_opset(model)
+        nodes = analyse(model)
     folder = follow_links(model, place) if place else folder
-    needs_types = [node for node in nodes if backend.replaces_nodes or node.signature.name == "SplitByRef"]
+    needs_types = [
+        node
+        for node in nodes
+        if backend.replaces_nodes or node.signature.name == "SplitByRef" or _is_inner_fetch(node)
+    ]
     if any(fact and fact.element_type == UNKNOWN for node in needs_types for fact in node.inputs):
         declare_types(model, folder)
         nodes = analyse(model)
     backend.check(nodes)
     run_only = run_only and not backend.binds_every_run
 
-    columns = {n.attrs["col"]: n.proto.output[0] for n in nodes if n.signature.name == "Fetch"}
+    fetches = [Marked.of(node) for node in nodes if node.signature.name == "Fetch"]
     views = find_views(model.graph, nodes) if run_only else Views()
-    is_edited = bool(columns or (nodes and backend.replaces_nodes))
+    is_edited = bool(fetches or (nodes and backend.replaces_nodes))
     if not (is_inlined or is_edited or views):
         if not (text_format_of(source) or is_linked):  # onnxruntime 1.24.1 follows no link by itself.
             return Prepared(source, files, place)
@@ -193,13 +202,19 @@ def _prepare(
 
     to_save = model.SerializeToString() if is_edited and options.optimized_model_filepath else None
     outputs = {value.name: Fact.of_type(value.type) for value in model.graph.output}
-    model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in columns.values() if n not in outputs)
+    outer = [fetch.name for fetch in fetches if not fetch.in_subgraph]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outer if name not in outputs)
     kept = [node for node in nodes if node.in_subgraph or node.proto.output[0] not in views.parts]
     backend.rewrite(model, kept, options, run_only)
+    columns = expose(model, fetches)
     take_out(model, views)
     return Prepared(
         model.SerializeToString(), files, place, outputs, columns, views, folder, is_linked, to_save
     )
+
+
+def _is_inner_fetch(node: CheckedNode) -> bool:
+    return node.in_subgraph and node.signature.name == "Fetch"
 
 
 def _place(source: str | bytes, folder: str | None) -> Path | None:

@@ -24,7 +24,9 @@ def _shapes(call: Call) -> list[Shape | None]:
 SIGNATURE = Signature(
     "Fetch",
     "Marks a tensor for `InferenceSession.fetch`, which returns its value in slot `col`, whether or not Y "
-    "is used. A repeated `col` or a Fetch inside a subgraph is refused at load.",
+    "is used. A repeated `col` is refused at load. From version 2 it may stand in a subgraph: under an If "
+    "its slot is None when the branch is not taken, and under a Loop or Scan a list with one value per "
+    "iteration.",
     inputs=(Input("X", T, "The tensor to fetch."),),
     outputs=(Output("Y", T, "Equal to X."),),
     attributes=(
