@@ -109,10 +109,11 @@ def segment_reduce(
     index_dtype: DTypeLike = np.int64,
     row_shape: Axes = _ROW,
     empty_value: bool = False,
+    arg: bool = False,
     **attrs: Any,
 ) -> onnx.ModelProto:
     shapes = [["T", *row_shape], _segments(attrs), _scalar(empty_value)]
-    return _one_node("SegmentReduce", shapes, attrs, dtype, index_dtype)
+    return _one_node("SegmentReduce", shapes, attrs, dtype, index_dtype, ["reduced", "arg"][: 1 + arg])
 
 
 def segment_softmax(
@@ -150,10 +151,12 @@ def scatter_reduce(
     num_segments: bool = False,
     initial: bool = False,
     empty_value: bool = False,
+    arg: bool = False,
     **attrs: Any,
 ) -> onnx.ModelProto:
     optional = [_scalar(num_segments), ["N", *row_shape] if initial else None, _scalar(empty_value)]
-    return _one_node("ScatterReduce", [["T", *row_shape], ["T"], *optional], attrs, dtype, index_dtype)
+    shapes = [["T", *row_shape], ["T"], *optional]
+    return _one_node("ScatterReduce", shapes, attrs, dtype, index_dtype, ["reduced", "arg"][: 1 + arg])
 
 
 def gather_scatter_reduce(

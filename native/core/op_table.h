@@ -14,6 +14,6 @@
 #include "core/ops/split_by_ref.h"
 #include "core/ops/unpack_segments.h"
 namespace segops {
-inline constexpr char kOpTableHash[] = "7741f58c0acde777";
+inline constexpr char kOpTableHash[] = "c494bf6cfd7e6ca8";
 #define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(Fetch) X(GatherScatterReduce) X(Interpolate) X(MergeSelectedRows) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SegmentIds) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
 }

@@ -25,6 +25,7 @@ struct ReducePlan {
   Weights weights;
   const void* initial = nullptr;
   bool include_initial = false;
+  bool has_arg = false;
 
   ReducePlan(const Tensor& data, Reduction reduction, const Tensor& empty_value = {},
              bool is_weighted = false)
@@ -35,6 +36,15 @@ struct ReducePlan {
     }
   }
 };
+
+// Whether the call has the output `arg`, which only the extremes do.
+inline bool wants_arg(const Call& call, Reduction reduction) {
+  if (call.has_output(1) && reduction != Reduction::kMax && reduction != Reduction::kMin) {
+    fail({"attribute reduction is '", kReductionNames[static_cast<int>(reduction)],
+          "', expected max or min with output arg"});
+  }
+  return call.has_output(1);
+}
 
 // Which of an entry's weights applies to a column of the flattened row.
 inline int64_t weight_of_column(const ReducePlan& plan, int64_t column) {

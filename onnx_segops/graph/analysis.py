@@ -71,7 +71,8 @@ def check_node(
             if a.name in kinds and a.type != kinds[a.name].onnx_type:
                 expected = "a float" if kinds[a.name].kind == "float" else "a list of floats"
                 raise InvalidInputError(f"attribute {a.name} has another type, expected {expected}")
-        return attrs, signature.infer(inputs, attrs, len(node.output))
+        omitted = [position for position, name in enumerate(node.output) if not name]
+        return attrs, signature.infer(inputs, attrs, len(node.output), omitted)
     except InvalidInputError as error:
         raise InvalidModelError(f"{node_label(node)}: {error}") from None
 

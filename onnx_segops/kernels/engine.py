@@ -89,6 +89,16 @@ def reduce(
     return output
 
 
+def first_rows(data: np.ndarray, rows: np.ndarray, ids: np.ndarray, extremes: np.ndarray) -> np.ndarray:
+    """For each element of ``extremes``, the first row of its segment that holds it, or else T."""
+    found = np.full(extremes.shape, len(data), np.int64)
+    for block in blocks(len(rows), math.prod(data.shape[1:])):
+        values = data[rows[block]]
+        holds = (values == extremes[ids[block]]) | (values != values)
+        np.minimum.at(found, ids[block], np.where(holds, as_leading(rows[block], data.ndim), len(data)))
+    return found
+
+
 def softmax(data: np.ndarray, rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Row ``rows[k]`` is in segment ``ids[k]``; other rows give 0."""
     result, width = np.zeros(data.shape, data.dtype), math.prod(data.shape[1:])

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from onnx_segops.kernels import engine
@@ -17,12 +19,16 @@ def scatter_reduce(
     wrap_negative: int = 0,
     include_initial: int = 1,
     drop_negative: int = 0,
-) -> np.ndarray:
-    """Reduces the rows of ``data`` that share an ``index``."""
+    return_arg: bool = False,
+) -> Any:
+    """Reduces the rows of ``data`` that share an ``index``.
+
+    With ``return_arg``, gives the pair of the result and ``arg``.
+    """
     count = engine.segment_count(index, num_segments, initial)
     rows = engine.entries(index, drop_negative)
     ids = engine.wrap(index[rows], count)
-    return engine.reduce(
+    result = engine.reduce(
         data,
         rows,
         ids,
@@ -32,3 +38,4 @@ def scatter_reduce(
         include_initial=include_initial,
         empty_value=empty_value,
     )
+    return (result, engine.first_rows(data, rows, ids, result)) if return_arg else result

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from onnx_segops.kernels import engine
@@ -13,6 +15,12 @@ def segment_reduce(
     *,
     reduction: str = "sum",
     encoding: str = "lengths",
-) -> np.ndarray:
-    """Reduces each run of consecutive rows to one row."""
-    return engine.reduce(data, *engine.runs(segments, encoding, data), reduction, empty_value=empty_value)
+    return_arg: bool = False,
+) -> Any:
+    """Reduces each run of consecutive rows to one row.
+
+    With ``return_arg``, gives the pair of the result and ``arg``.
+    """
+    rows, ids, count = engine.runs(segments, encoding, data)
+    result = engine.reduce(data, rows, ids, count, reduction, empty_value=empty_value)
+    return (result, engine.first_rows(data, rows, ids, result)) if return_arg else result

@@ -13,7 +13,7 @@ from onnx_segops.schemas.facts import (
     require_all,
     require_shape,
 )
-from onnx_segops.schemas.signature import INT64, Attribute, Call, Input, TypeVariable, index_type
+from onnx_segops.schemas.signature import INT64, Attribute, Call, Input, Output, TypeVariable, index_type
 from onnx_segops.schemas.types import INDEX, INT64_MAX, type_name
 
 REDUCTION = Attribute(
@@ -42,6 +42,14 @@ INCLUDE_INITIAL = Attribute(
     "flag",
     1,
     "With 1, `initial` counts as one more row of each segment. With 0, it only fills the empty ones.",
+)
+ARG = Output(
+    "arg",
+    INT64,
+    "[N, ...], under `max` and `min` only: the first row of `data` that holds the result, or T where no row "
+    "of the segment does, as in torch_scatter.",
+    optional=True,
+    since_version=2,
 )
 INDEX_INPUT = Input("index", index_type("index"), "[T]: the segment of each row, in any order.", rank=(1, 1))
 NUM_SEGMENTS = Input(
@@ -75,6 +83,11 @@ def check_integer_data(call: Call) -> None:
     if element_type in INDEX and (call.attrs["reduction"] == "mean" or "weights" in call.inputs):
         use = "weights" if "weights" in call.inputs else "reduction mean"
         raise InvalidInputError(f"data has type {type_name(element_type)}, expected a float type with {use}")
+
+
+def check_arg(call: Call) -> None:
+    if call.has_output(1) and (reduction := call.attrs["reduction"]) not in ("max", "min"):
+        raise InvalidInputError(f"attribute reduction is '{reduction}', expected max or min with output arg")
 
 
 def check_indices(name: str, indices: Fact, count: Dim, wrap_negative: bool) -> None:

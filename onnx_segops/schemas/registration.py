@@ -78,7 +78,9 @@ def _set_output_types(signature: Signature, context: InferenceContext) -> None:
     given = {name: helper.get_attribute_value(proto) for name, proto in protos.items() if proto is not None}
     specs = signature.inputs_for(context.get_num_inputs())[: context.get_num_inputs()]
     inputs = [_input_fact(context, position, spec) for position, spec in enumerate(specs)]
-    outputs = signature.infer(inputs, signature.parse_attributes(given), context.get_num_outputs())
+    count = context.get_num_outputs()
+    omitted = [position for position in range(count) if not context.has_output(position)]
+    outputs = signature.infer(inputs, signature.parse_attributes(given), count, omitted)
     for position, fact in enumerate(outputs):
         if fact.element_type != UNKNOWN:
             context.set_output_type(position, helper.make_tensor_type_proto(fact.element_type, fact.shape))

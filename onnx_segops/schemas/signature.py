@@ -145,6 +145,10 @@ class Call:
     inputs: Mapping[str, Fact]
     attrs: Mapping[str, Any]
     num_outputs: int | None
+    omitted_outputs: Collection[int] = ()
+
+    def has_output(self, position: int) -> bool:
+        return position < (self.num_outputs or 0) and position not in self.omitted_outputs
 
     def variadic(self, name: str) -> list[Fact]:
         """The tensors of a variadic input, which ``inputs`` has as ``name[0]``, ``name[1]`` and so on."""
@@ -247,7 +251,11 @@ class Signature:
         return {attribute.name: attribute.parse(given.get(attribute.name)) for attribute in self.attributes}
 
     def infer(
-        self, inputs: Sequence[Fact | None], attrs: Mapping[str, Any], num_outputs: int | None = None
+        self,
+        inputs: Sequence[Fact | None],
+        attrs: Mapping[str, Any],
+        num_outputs: int | None = None,
+        omitted_outputs: Collection[int] = (),
     ) -> list[Fact]:
         """Checks a call with parsed attributes and describes its outputs. None is an omitted input."""
         specs, is_variadic = self.inputs_for(len(inputs)), self.outputs[-1].variadic
@@ -259,7 +267,7 @@ class Signature:
                 raise InvalidInputError(f"has {num_outputs} outputs, expected at most {len(self.outputs)}")
         present = {spec.name: fact for spec, fact in zip(specs, inputs, strict=False) if fact is not None}
         bound = _check_inputs(specs, present)
-        shapes = self.rule(Call(present, attrs, num_outputs))[:num_outputs]
+        shapes = self.rule(Call(present, attrs, num_outputs, omitted_outputs))[:num_outputs]
         variables = [self.output(position).type for position in range(len(shapes))]
         return [
             Fact(variable.types[0] if len(variable.types) == 1 else bound.get(variable, UNKNOWN), shape)

@@ -100,7 +100,7 @@ def _merge_selected_rows(call: Any, _rows: Any, grad: Tensor) -> Gradients:
     return {"values": grad.index_select(0, torch.searchsorted(call.result, call.rows.contiguous()))}
 
 
-def _segment_reduce(call: Any, grad: Tensor) -> Gradients:
+def _segment_reduce(call: Any, grad: Tensor, _arg: Any = None) -> Gradients:
     rows = call.shapes["data"][0]
     return reduction.gradients(call, grad, "data", _segment_of_rows(_offsets(call, rows), rows))
 
@@ -124,7 +124,7 @@ def _segment_of_entries(call: Any) -> Tensor:
     return torch.where(index < 0, count, index) if call.drop_negative else _wrapped(index, count)
 
 
-def _scatter_reduce(call: Any, grad: Tensor) -> Gradients:
+def _scatter_reduce(call: Any, grad: Tensor, _arg: Any = None) -> Gradients:
     return reduction.gradients(call, grad, "data", _segment_of_entries(call))
 
 

@@ -34,7 +34,9 @@ class Case:
 
     def __post_init__(self):
         if self.num_outputs is None:
-            self.num_outputs = len(self.outputs) if self.outputs else len(SIGNATURES[self.op].outputs)
+            self.num_outputs = (
+                len(self.outputs) if self.outputs else len(SIGNATURES[self.op].returning({}).outputs)
+            )
 
     def __str__(self):
         return f"{self.op}-{self.name}"
@@ -42,6 +44,13 @@ class Case:
     @property
     def feeds(self):
         return {f"in{k}": array for k, array in enumerate(self.inputs) if array is not None}
+
+    @property
+    def flags(self):
+        """The keywords that make the operator's function give the case's outputs."""
+        return {
+            flag: position < self.num_outputs for flag, position in SIGNATURES[self.op].output_flags.items()
+        }
 
     def model(self, shapes="none"):
         """A one-node model, unchecked. Its inputs' shapes are ``none``, ``symbolic`` or ``static``."""

@@ -101,6 +101,13 @@ def _reductions():
     for reduction in ("max", "min"):
         data = f([NAN, 1, 2, 1, NAN, 2, 1, 2, NAN])
         yield case(f"nan_{reduction}", op, [data, i([3, 3, 3])], f([NAN] * 3), reduction=reduction)
+        yield case(
+            f"arg_nan_{reduction}", op, [f([1, NAN, NAN]), i([3])], f([NAN]), i([1]), reduction=reduction
+        )
+    ties = [f([[9, 9], [5, -INF], [7, -INF], [7, -INF], [9, 9]]), i([1, 4, 4])]
+    answer = f([[7, -INF], [0, 0]]), i([[2, 1], [5, 5]])
+    yield case("arg", op, ties, *answer, reduction="max", encoding="offsets")
+    yield case("arg_no_rows", op, [zeros(0, 2), i([0])], zeros(1, 2), i([[0, 0]]), reduction="min")
     yield case("exact_integers", op, [i([2**60, 1]), i([2])], i([2**60 + 1]))
     yield case("integers_wrap", op, [i([INT64_MAX, 1]), i([2])], i([INT64_MIN]))
     yield case("int32_wraps", op, [np.int32([2**16, 2**16]), i([2])], np.int32([0]), reduction="prod")
@@ -117,6 +124,14 @@ def _reductions():
     yield case("count_follows_the_index", op, [f([1, 1]), i([0, 4])], f([1, 0, 0, 0, 1]))
     yield case("minus_one_is_omitted", op, [f([1, 2]), i([1, 1]), i(-1)], f([0, 3]))
     yield case("wraps", op, [f([1, 2]), i([-1, 2]), i(3)], f([0, 0, 3]), wrap_negative=1)
+    yield case("arg", op, [f([5, 7, 7]), i([0, 0, 0]), i(3)], f([7, 0, 0]), i([1, 3, 3]), reduction="max")
+    for name, shape in {"elements": (-1,), "rows": (-1, 1, 2)}.items():
+        data, start, least, rows = (
+            np.repeat(values, abs(shape[-1])).reshape(shape)
+            for values in (i([4, 2, 3, 0]), i([1, 2, 9, 9]), i([1, 2, 3, 9]), i([4, 1, 2, 4]))
+        )
+        inputs = [data, i([0, 1, 2, -1]), None, start]
+        yield case(f"arg_initial_{name}", op, inputs, least, rows, reduction="min", drop_negative=1)
     drops = {"drop_negative": 1, "wrap_negative": 1}
     yield case("drops", op, [f([NAN, 2, 4, 8]), i([-1, 1, INT64_MIN, 1]), i(3)], f([0, 10, 0]), **drops)
     yield case(

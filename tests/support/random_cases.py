@@ -238,6 +238,8 @@ MAKERS = [
 def random_case(maker, seed, scale=3000):
     op, inputs, attrs = maker(Draw(seed, scale))
     case = Case(f"seed{seed}_scale{scale}", op, inputs, attrs)
+    if op in ("SegmentReduce", "ScatterReduce") and attrs["reduction"] in ("max", "min") and seed % 3:
+        case.num_outputs = 2
     case.outputs = run_numpy(case)
     case.num_outputs = len(case.outputs)
     if "Softmax" in op:  # Results may be tiny, so only the relative error tells.

@@ -74,6 +74,9 @@ def _reducing():
     yield bad(
         "padding", op, [table, i([[0]])], "padding_idx is 3, expected an index in [-3, 3)", padding_idx=3
     )
+    for op in ("SegmentReduce", "ScatterReduce"):
+        message = "attribute reduction is 'sum', expected max or min with output arg"
+        yield Case("arg_of_a_sum", op, [zeros(0), i([])], error=message, num_outputs=2)
     yield bad("integer_mean", "SegmentReduce", [i([1]), i([1])], "with reduction mean", reduction="mean")
     for op, inputs in {
         "ScatterReduce": lambda *rest: [zeros(2), *rest],

@@ -59,7 +59,8 @@ def python(code, **environment):
 
 
 def run_numpy(case):
-    results = getattr(segops.kernels, SIGNATURES[case.op].function_name)(*case.inputs, **case.attrs)
+    function = getattr(segops.kernels, SIGNATURES[case.op].function_name)
+    results = function(*case.inputs, **case.attrs, **case.flags)
     return list(results) if isinstance(results, tuple) else [results]
 
 

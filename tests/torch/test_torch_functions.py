@@ -28,7 +28,7 @@ def floats(*shape):
 
 def run_case(case):
     inputs = [None if array is None else to_tensor(array) for array in case.inputs]
-    return getattr(st, SIGNATURES[case.op].function_name)(*inputs, **case.attrs)
+    return getattr(st, SIGNATURES[case.op].function_name)(*inputs, **case.attrs, **case.flags)
 
 
 @pytest.mark.parametrize("op", SIGNATURES)
@@ -61,7 +61,9 @@ def test_the_parameters_are_those_of_the_numpy_function(name):
     assert [(p.name, p.kind, p.default) for p in ours.values()] == [
         (p.name, p.kind, p.default) for p in twin.values()
     ]
-    assert [a.name for a in getattr(torch.ops.segops, name).default._schema.arguments] == list(twin)
+    # A flag such as return_arg chooses the operator.
+    arguments = [name for name in twin if not name.startswith("return_")]
+    assert [a.name for a in getattr(torch.ops.segops, name).default._schema.arguments] == arguments
 
 
 def calls():
@@ -92,6 +94,8 @@ def more_calls():
     yield "split_by_ref", (floats(5),), {"sections": [2, 0, 3]}
     yield "scatter_softmax", (floats(3), T([10**15, 4, 10**15])), {}
     yield "scatter_softmax", (floats(3), T([-1, 4, 0]), T(5)), {"wrap_negative": 1}
+    yield "segment_reduce", (floats(4, 2), T([3, 0, 1])), {"reduction": "min", "return_arg": True}
+    yield "scatter_reduce", (floats(3, 2), T([2, 0, 2])), {"reduction": "max", "return_arg": True}
     some, drops = T([1, -1, 1, -4]), {"drop_negative": 1}
     yield "scatter_softmax", (floats(4), some, 2), drops
     yield "scatter_reduce", (floats(4, 2), some, 2), {"reduction": "max", **drops}

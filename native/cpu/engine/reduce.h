@@ -18,7 +18,14 @@ struct Selection {
 // its own. Returns whether it read them all; if not, the output is unfinished.
 bool reduce(Context& context, const ReducePlan& plan, const Selection& selection, void* output);
 
-// Checks the index, allocates output 0, and reduces into it. Without `source`, entry i reads row i.
+// For a max or a min without weights, whose rows ascend within each run. Also writes each result's first row.
+void reduce_with_arg(Context& context, const ReducePlan& plan, const Selection& selection, void* output,
+                     int64_t* arg);
+
+// The first rows for a finished `output` of `count` single elements. `ids` may be negative, for no segment.
+void find_first_elements(const Tensor& data, Indices ids, const void* output, int64_t count, int64_t* arg);
+
+// Checks the index, allocates the outputs, and reduces into them. Without `source`, entry i reads row i.
 void scatter(Context& context, const ScatterPlan& plan, const Ids* source = nullptr);
 
 }  // namespace segops::cpu::SEGOPS_ISA

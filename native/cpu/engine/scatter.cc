@@ -20,13 +20,22 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
   const ReducePlan& rows = plan.reduce;
   const Tensor& index = *plan.index.tensor;
   void* output = nullptr;
+  int64_t* arg = nullptr;
+  const auto allocate = [&](int64_t count) {
+    output = context.call.output(0, rows.data.with_leading({count}));
+    if (rows.has_arg) arg = static_cast<int64_t*>(context.call.output(1, rows.data.with_leading({count})));
+  };
   const auto by_elements = [&](Indices ids, int64_t count, bool drops_first = false) {
-    return SEGOPS_UP_TO_AVX2::scatter_elements(context, rows, ids, index.elements(),
-                                               source ? source->values : Indices(), count, drops_first,
-                                               output);
+    const bool is_done =
+        SEGOPS_UP_TO_AVX2::scatter_elements(context, rows, ids, index.elements(),
+                                            source ? source->values : Indices(), count, drops_first, output);
+    if (is_done && arg)
+      find_first_elements(rows.data, drops_first ? index.indices() : ids, output, count - drops_first, arg);
+    return is_done;
   };
   const Ids* const payload = rows.weights.tensor ? nullptr : source;
   const auto by_groups = [&](const Groups& groups) {
+    if (arg) return reduce_with_arg(context, rows, {groups.runs, groups.members, {}}, output, arg);
     if (!rows.weights.tensor) return void(reduce(context, rows, {groups.runs, groups.members, {}}, output));
     const Indices sources = with_pointer(source->values, [&](const auto* values) {
       return Indices(reorder(context, values, groups.members, source->size));
@@ -36,7 +45,7 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
   const int64_t width = rows.data.width(), size = index.elements();
   // A pass over the index would have nothing to tell but errors, so these are caught on the way instead.
   if (width > 0 && plan.count > 0 && plan.count <= size && starts_unsorted(index)) {
-    output = context.call.output(0, rows.data.with_leading({*plan.count}));
+    allocate(*plan.count);
     if (width == 1) {
       if (by_elements(index.indices(), *plan.count)) return;
     } else if (const auto groups =
@@ -47,7 +56,7 @@ void scatter(Context& context, const ScatterPlan& plan, const Ids* source) {
 
   Ids ids = read_ids(context, plan.index);
   const int64_t count = plan.count.value_or(greater<int64_t>(ids.most, -1) + 1);
-  if (!output) output = context.call.output(0, rows.data.with_leading({count}));
+  if (!output) allocate(count);
   if (count == 0 || width == 0) return;
   // Dropped entries make a segment before the others, which gets no result.
   const bool drops = ids.least < 0;

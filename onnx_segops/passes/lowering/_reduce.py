@@ -36,14 +36,23 @@ def reduce(call: Call, data: ir.Value, index: ir.Value, count: ir.Value, like: s
     return call.narrow(result, like)
 
 
-def scatter(call: Call, data: ir.Value) -> ir.Value:
-    """Reduces wide rows by the call's index."""
+def with_arg(call: Call, data: ir.Value, index: ir.Value, count: ir.Value, rows: ir.Value) -> list[ir.Value]:
+    """The reduction of wide rows, and ``arg``. ``rows`` has their numbers in the call's data."""
+    op, result = call.op, reduce(call, data, index, count, "data")
+    none = _rows.rows(op, call.inputs["data"])
+    holds = op.Or(op.Equal(data, op.Gather(call.wide("data", result), index)), op.Not(op.Equal(data, data)))
+    candidates = op.Where(holds, _rows.from_the_left(op, rows, data), none)
+    return [result, _scatter(op, op.Expand(op.Squeeze(none), op.Shape(result)), index, candidates, "min")]
+
+
+def scatter(call: Call, data: ir.Value) -> list[ir.Value]:
+    """Reduces wide rows by the call's index. Gives ``arg`` too."""
     op, index = call.op, call.index("index")
-    count = segment_count(call, index)
+    count, kept = segment_count(call, index), _rows.arange(op, _rows.rows(op, data))
     if call.attrs["drop_negative"]:
         kept = op.Reshape(op.NonZero(op.GreaterOrEqual(index, 0)), [-1])
         data, index = op.Gather(data, kept), op.Gather(index, kept)
-    return reduce(call, data, index, count, "data")
+    return with_arg(call, data, index, count, kept)
 
 
 def softmax(op: Builder, data: ir.Value, index: ir.Value, count: ir.Value) -> ir.Value:

@@ -9,4 +9,4 @@ def form(call: Call) -> ir.Value:
     data = op.Gather(call.wide("data"), call.inputs["source"])
     if "weights" in call.inputs:
         data = op.Mul(data, _rows.from_the_left(op, call.wide("weights"), data))
-    return _reduce.scatter(call, data)
+    return _reduce.scatter(call, data)[0]

@@ -8,8 +8,9 @@ T = data_type(NUMBER)
 
 def _shapes(call: Call) -> list[Shape | None]:
     reductions.check_integer_data(call)
+    reductions.check_arg(call)
     require_shape("index", call.inputs["index"], (call.inputs["data"].dim(0),), "one per row of data")
-    return [reductions.scatter_shape(call)]
+    return [reductions.scatter_shape(call)] * 2
 
 
 SIGNATURE = Signature(
@@ -23,7 +24,7 @@ SIGNATURE = Signature(
         reductions.initial_input(T),
         reductions.empty_value_input(T),
     ),
-    outputs=(Output("reduced", T, "[N, ...]."),),
+    outputs=(Output("reduced", T, "[N, ...]."), reductions.ARG),
     attributes=(
         reductions.REDUCTION,
         reductions.WRAP_NEGATIVE,

@@ -1,9 +1,10 @@
-"""Rewrites keep the meaning of a scatter that drops negative indices."""
+"""Rewrites keep the meaning of a scatter that drops negative indices, or gives ``arg``."""
 
 import numpy as np
 
 import onnx_segops as segops
 from tests.support.rewrites import check_rewrite, normal, parse
+from tests.support.runners import BACKENDS, session
 
 SIGNATURE = "(float[T] x, int64[T] index, int64[T] source) => (float[?] y)"
 FEEDS = {"x": normal(5), "index": np.array([0, -1, 2, 0, -3]), "source": np.array([4, -1, 0, 1, 1])}
@@ -38,3 +39,23 @@ def test_rows_that_read_back_another_segment_are_no_softmax():
         peak = Gather(peaks, index) shifted = Sub(x, peak) powers = Exp(shifted)
         sums = {DROPS}(powers, index, three) sum = Gather(sums, index) y = Div(powers, sum)"""
     check(body, ["ScatterReduce"] * 2)
+
+
+def test_arg_stays_only_where_it_is_read():
+    body = """rows = Gather(x, source)
+        peaks, arg = ai.segops.ScatterReduce<drop_negative = 1, reduction = "max">(rows, index, three)"""
+    check(body + " y = Cast<to = 1>(arg)", ["ScatterReduce"])
+    check(body + " y = Neg(peaks)", ["GatherScatterReduce"])
+    model = segops.models.segment_reduce(reduction="max", arg=True)
+    model.graph.output.pop()
+    assert [list(found.output) for found in segops.optimize(model).graph.node] == [["reduced"]]
+
+
+def test_a_sum_may_leave_arg_unnamed():
+    model = segops.models.segment_reduce(row_shape=())
+    model.graph.node[0].output.append("")
+    model.opset_import[1].version = 2
+    segops.check_model(model)
+    for backend in BACKENDS:
+        (sums,) = session(model, backend).run(None, {"data": np.float32([1, 2]), "segments": np.array([2])})
+        assert sums.tolist() == [3]
