@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import onnx_segops as segops
+import onnx_segops.tensorflow
 from onnx_segops.cli import cli
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.schemas import SIGNATURES
@@ -22,7 +23,7 @@ HAS_TORCH = importlib.util.find_spec("torch") is not None
 def public_interface():
     """A line for each thing that a program may rely on."""
     optional = [importlib.import_module("onnx_segops.torch")] if HAS_TORCH else []
-    for module in (segops, segops.kernels, segops.models, *optional):
+    for module in (segops, segops.kernels, segops.models, onnx_segops.tensorflow, *optional):
         for name in module.__all__:
             yield f"{module.__name__}.{name}"
             member = getattr(module, name)

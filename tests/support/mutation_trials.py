@@ -1,5 +1,7 @@
 """Gives mutated models to every command: ``python -m tests.support.mutation_trials FIRST COUNT``.
 
+With a last argument ``converters``, the originals are the exports of tf2onnx and paddle2onnx.
+
 A command must refuse the model with one of our errors, or succeed. Where onnxruntime runs the mutant, what
 the commands wrote must give the same results. Each trial has processes of its own, with limits on memory
 and time. It needs Linux, and ``tests`` on the path.
@@ -28,6 +30,7 @@ import onnx_segops as segops
 from onnx_segops.benchmarks.pass_scaling_models import FAMILIES
 from onnx_segops.cli import cli
 from onnx_segops.passes.analysis.validation import validated
+from tests.support import converters
 from tests.support.exports import EXPORTS, load, recorded
 from tests.support.mutations import mutant
 from tests.support.random_cases import MAKERS, random_case
@@ -54,6 +57,12 @@ def _original(rng):
         return name, FAMILIES[name].with_blocks(2), _FEEDS
     case = random_case(rng.choice(MAKERS), rng.randrange(100))
     return case.op, case.model("symbolic"), case.feeds
+
+
+def _converted(rng):
+    name = rng.choice([*converters.ENTRIES, *converters.VARIANTS])
+    inputs = converters.recorded(name)
+    return name, converters.load(name), inputs["ordinary"][0]
 
 
 def _isolated(seconds, function, *arguments):
@@ -132,14 +141,14 @@ def _trial(feeds, expected):
     return outcome + " after rewriting" * is_rewritten, message or portable
 
 
-def main(first, count):
+def main(first, count, original=_original):
     ort.set_default_logger_severity(4)
     segops.lower(segops.optimize(FAMILIES["merges"].with_blocks(1)))  # Imports, before the forks.
     gc.freeze()
     outcomes = Counter()
     for seed in range(first, first + count):
         rng = random.Random(seed)
-        name, model, feeds = _original(rng)
+        name, model, feeds = original(rng)
         data, changes = mutant(rng, model)
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             Path("in.onnx").write_bytes(data)
@@ -156,4 +165,4 @@ def main(first, count):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3]), _converted if sys.argv[3:] == ["converters"] else _original))

@@ -40,6 +40,10 @@ def _where(condition: Size, a: Size, b: Size) -> Size | None:
     return (a if condition else b) if isinstance(condition, int) else a if a == b else None
 
 
+def _greatest(*items: Size) -> Size | None:
+    return next((a for a in items if all(sizes.never_negative(a - b) for b in items)), None)
+
+
 _ELEMENTWISE: dict[str, Callable[..., Size | None]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -51,6 +55,7 @@ _ELEMENTWISE: dict[str, Callable[..., Size | None]] = {
     "Greater": lambda a, b: _less(b, a),
     "Equal": lambda a, b: 1 if a == b else 0 if _less(a, b) or _less(b, a) else None,
     "Where": _where,
+    "Max": _greatest,
 }
 
 

@@ -1,6 +1,7 @@
 """Tells which converter wrote a model, and reads the traces that it left on a node."""
 
 import enum
+import re
 from dataclasses import dataclass
 
 import onnx
@@ -9,6 +10,7 @@ import onnx_ir as ir
 from onnx_segops.graph.graphs import model_nodes, standard_opset
 
 _TORCH_METADATA = "pkg.torch.onnx."
+_PADDLE_NAME = re.compile(r"p2o\.|(helper\.[a-z]+|auto\.cast)\.\d+$|fetch_name_\d+$")
 
 
 class Converter(enum.Flag):
@@ -44,7 +46,8 @@ def _converter(model: onnx.ModelProto) -> Converter:
     if model.producer_name == "tf2onnx":
         return Converter.TF2ONNX
     # paddle2onnx leaves the producer's name empty.
-    is_paddle = any(name.startswith("p2o.") for node in nodes for name in node.output)
+    names = (name for node in nodes for name in (*node.input, *node.output))
+    is_paddle = model.graph.name.startswith("PaddlePaddle") or any(map(_PADDLE_NAME.match, names))
     return Converter.PADDLE2ONNX if is_paddle else Converter.OTHER
 
 

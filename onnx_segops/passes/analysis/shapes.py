@@ -17,6 +17,8 @@ _Shape = Sequence[Size | None] | None
 # The key in a node's ``meta`` that says that its num_segments is never -1.
 COUNTED = "segops.counted"
 TO_THE_END = 2**63 - 1
+# What tf2onnx and paddle2onnx write for a slice without an end.
+_OPEN_ENDS = (10**9, 2**31 - 1)
 _BROADCASTING = """
     Add Sub Mul Div Pow Mod Max Min Sum Mean PRelu Where
     Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor
@@ -39,7 +41,10 @@ def slices(inputs: Inputs, rank: int) -> dict[int, tuple[Size, Size, int]] | Non
     if where is None or strides is None:
         return None
     items = zip(where, starts.content, ends.content, strides, strict=False)
-    return {axis % rank: (start, end, step) for axis, start, end, step in items}
+    return {
+        axis % rank: (start, TO_THE_END if end in _OPEN_ENDS and step > 0 else end, step)
+        for axis, start, end, step in items
+    }
 
 
 def _shape(tensor: Tensor | None) -> Sizes | None:
@@ -145,6 +150,8 @@ def _sliced(size: Size, start: Size, end: Size, step: int) -> Size | None:
 def _scatter(node: ir.Node, inputs: Inputs) -> _Shape:
     position = 2 if node.op_type == "ScatterReduce" else 3
     shape, count = _shape(inputs[0]), _content(inputs[position])
+    if shape and (index := inputs[position - 1]) and not any(inputs[position : position + 2]):
+        return [sizes.unknown(("segments of", index.same)), *shape[1:]]
     if not shape or not count or not (node.meta.get(COUNTED) or sizes.never_negative(count[0])):
         return None
     return [count[0], *shape[1:]]

@@ -99,7 +99,27 @@ def lookup(facts: Facts, value: ir.Value, index_rank: int = 1) -> Lookup | None:
         return Lookup(facts.same(table), column) if column and facts[column].size == shape[0] else None
     if shape[index_rank:] != ((1,) if node.op_type == "GatherND" else ()) or len(shape) < index_rank:
         return None
-    return Lookup(facts.same(table), elements(facts, index))
+    return _without_unique(facts, Lookup(facts.same(table), elements(facts, index)), index_rank)
+
+
+def _without_unique(facts: Facts, rows: Lookup, index_rank: int) -> Lookup:
+    """TensorFlow looks up each distinct id once, and then spreads those rows by Unique's inverse."""
+    inverse, picked = unnarrowed(facts, rows.index), facts.made_by(rows.table, "Gather")
+    unique = facts.made_by(inverse, "Unique")
+    if unique is None or picked is None or inverse.index() != 2 or axis_of(facts, picked) or index_rank != 1:
+        return rows
+    (table, distinct), ids = operands(picked), elements(facts, operands(unique)[0])
+    is_narrow = facts[ids].element_type == ir.DataType.INT32
+    is_vector = facts[distinct].rank == facts[operands(unique)[0]].rank == 1
+    distinct = unnarrowed(facts, distinct) if is_narrow else facts.same(distinct)
+    is_same = distinct is unique.outputs[0] and facts[ids].element_type in INDEX
+    return Lookup(facts.same(table), ids) if is_same and is_vector else rows
+
+
+def unnarrowed(facts: Facts, value: ir.Value) -> ir.Value:
+    """The tensor before a cast to int32, for elements that are known to fit."""
+    cast = facts.made_by(value, "Cast") if facts[value].element_type == ir.DataType.INT32 else None
+    return facts.same(value if cast is None else operands(cast)[0])
 
 
 def weighted_lookup(facts: Facts, value: ir.Value) -> Lookup | None:

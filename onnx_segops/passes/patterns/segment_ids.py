@@ -1,10 +1,13 @@
 """Reads an index that is known to be sorted, since it comes from lengths."""
 
 import onnx_ir as ir
+from onnx import TensorProto
 
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.patterns import idioms, scatters
 from onnx_segops.passes.patterns.expressions import Pattern, idiom, op, v
+
+_IDS = op.SegmentIds(v.lengths, encoding="lengths")
 
 
 def segment_ids(lengths: Pattern) -> Pattern:
@@ -13,7 +16,8 @@ def segment_ids(lengths: Pattern) -> Pattern:
 
 def _lengths(facts: Facts, index: ir.Value) -> ir.Value | None:
     index = idioms.elements(facts, index)
-    if ids := op.SegmentIds(v.lengths, encoding="lengths").match(facts, index):
+    # Whoever casts ids to int32 has fewer than 2^31 segments.
+    if ids := (_IDS | op.Cast(_IDS, to=TensorProto.INT32)).match(facts, index):
         return ids.lengths
     # repeat_interleave(arange(n), lengths) looks the ids up in a range, which changes nothing.
     rows = idioms.lookup(facts, index)

@@ -23,6 +23,8 @@ class Hazard(Rewrite):
     resizes: ClassVar[bool] = False
     # It is reported only where no other hazard is.
     is_fallback: ClassVar[bool] = False
+    # A plain ``optimize`` ends it too.
+    ends_with_rewrite: ClassVar[bool] = False
 
     origin: Origin
     kind: Literal["wrong", "risk"] = "wrong"

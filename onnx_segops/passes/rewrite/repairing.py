@@ -38,7 +38,8 @@ class Sighting(NamedTuple):
         sentences = [self.effect, self.hazard.advice]
         if self.hazard.has_repair():
             why = self.obstacle or obstacle
-            sentences.append(f"It cannot be repaired: {why}" if why else "optimize --repair corrects it")
+            command = "optimize" if self.hazard.ends_with_rewrite else "optimize --repair"
+            sentences.append(f"It cannot be repaired: {why}" if why else f"{command} corrects it")
         return Finding(self.hazard.kind, self.node, ". ".join(filter(None, sentences)), self.hazard.name)
 
 

@@ -31,6 +31,10 @@ class Overwrite(Hazard):
             self.advice = f"If scatter_reduce(mean) was meant, {EXPORT_AGAIN}"
         else:
             only_if(scatters.read(facts, node))
+            if self.origin.converter is Converter.PADDLE2ONNX:
+                self.advice = (
+                    'paddle2onnx writes the same for put_along_axis(reduce="mul"), which is then wrong'
+                )
         only_if(repeats.may_repeat(facts, node))
 
     def effect(self) -> str:

@@ -5,9 +5,8 @@ from onnx_segops.passes.analysis.origin import Converter
 from onnx_segops.passes.patterns import repeats, scatters
 from onnx_segops.passes.patterns.expressions import one_of, v
 from onnx_segops.passes.rewrite.hazard import EXPORT_AGAIN, Hazard
-from onnx_segops.passes.rewrite.hazards._writing import converted, scatter_like, sum_type
+from onnx_segops.passes.rewrite.hazards._writing import summed
 from onnx_segops.passes.rewrite.rule import only_if, require
-from onnx_segops.schemas.types import NUMBER
 
 
 class SumAsOverwrite(Hazard):
@@ -77,34 +76,12 @@ class SumAsOverwrite(Hazard):
 
     def replace(self) -> ir.Value:
         require(self.kind == "wrong", "all its updates are alike, so it may be meant as a mask")
-        own = self.facts[self.zeros].element_type
         start = self.base if self.is_alike else self.zeros
         if self.scatter.op_type != "ScatterND" and self.facts[self.updates].fill is not None:
             # The exporter folds constant updates to one row.
             self.updates = self.op.Expand(self.updates, self.op.Shape(self.index))
-        if own in NUMBER and scatters.why_not_rows(self.facts, self.scatter) is None:  # Will be rewritten.
-            total = scatter_like(self, self.scatter, "add", start, self.index, self.updates)
-        else:
-            start, updates = (converted(self, value, own, sum_type(own)) for value in (start, self.updates))
-            total = converted(self, self._sum(start, updates), sum_type(own), own)
+        total = summed(self, self.scatter, start, self.index, self.updates)
         return total if self.is_alike else self.op.Add(self.base, total)
-
-    def _sum(self, start: ir.Value, updates: ir.Value) -> ir.Value:
-        """A reducing ScatterND would race, so the places that it picks become the rows of a matrix."""
-        if self.scatter.op_type != "ScatterND":
-            return scatter_like(self, self.scatter, "add", start, self.index, updates)
-        op, shape = self.op, self.op.Shape(start)
-        depth = op.Shape(self.index, start=-1)
-        picked = op.Slice(shape, [0], depth)
-        count, width = op.ReduceProd(picked), op.ReduceProd(op.Slice(shape, depth, op.Shape(shape)))
-        numbers = op.Reshape(op.Range(0, op.Squeeze(count), 1), picked, allowzero=1)
-        rows = op.Reshape(op.GatherND(numbers, self.index), [-1, 1])
-        each = op.Concat(op.Shape(rows, end=1), width, axis=0)
-        matrix = op.Reshape(start, op.Concat(count, width, axis=0), allowzero=1)
-        total = op.ScatterElements(
-            matrix, op.Expand(rows, each), op.Reshape(updates, each, allowzero=1), reduction="add"
-        )
-        return op.Reshape(total, shape, allowzero=1)
 
 
 def _measured(shape: ir.Value) -> ir.Value | None:

@@ -3,7 +3,9 @@
 import functools
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+from onnx import TensorProto
 
 from onnx_segops.passes.analysis.shapes import COUNTED
 from onnx_segops.passes.analysis.sizes import Size, product
@@ -61,3 +63,18 @@ def embedding_bag(
     return site.op.EmbeddingBag(
         rows.table, index, segments, weights(site, rows, count), empty, wrap_negative=1, **attributes
     )
+
+
+def ones_like(site: Site, value: ir.Value) -> ir.Value:
+    """int64 ones, whose scattered sum counts rows."""
+    return site.op.ConstantOfShape(site.op.Shape(value), value=ir.Tensor(np.ones(1, np.int64)))
+
+
+def at_most(site: Site, value: ir.Value, limit: ir.Value) -> ir.Value:
+    """Min takes no integers before opset 12."""
+    return site.op.Where(site.op.Less(value, limit), value, limit)
+
+
+def as_int64(site: Site, value: ir.Value) -> ir.Value:
+    is_wide = site.facts[value].element_type == TensorProto.INT64
+    return value if is_wide else site.op.Cast(value, to=TensorProto.INT64)

@@ -15,12 +15,14 @@ from onnx_segops.passes.rewrite.rules._writing import changed
 from onnx_segops.schemas.types import FLOAT
 
 _ONES = op.ScatterReduce().read(scatters.read_any, v.ones, data=1, reduction="sum")
+# Paddle writes the largest float where a clip has no upper bound.
+_NO_LIMIT = fill().read(lambda facts, limit: limit if limit >= 2**63 else None) | None
 # A step that passes counts on, adds ``extra`` to them, or turns 0 into ``least``.
 _STEP = (
     one_of(*RESHAPES, *CASTS, "Expand")(v.counts)
     | v.counts + fill(v.extra)
     | op.Max(v.counts, fill(v.least))
-    | op.Clip(v.counts, fill(v.least), None)
+    | op.Clip(v.counts, fill(v.least), _NO_LIMIT)
     | op.Where(op.Equal(v.counts, 0) | op.Less(v.counts, 1), fill(1, v.least), v.counts)
 ).named("node")
 

@@ -5,7 +5,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_segops.passes.analysis.facts import Facts
-from onnx_segops.passes.analysis.nodes import operands
+from onnx_segops.passes.analysis.nodes import attribute, operands
 from onnx_segops.passes.patterns import scatters
 from onnx_segops.passes.patterns.expressions import Pattern, anything, op, v
 from onnx_segops.passes.patterns.scatters import Scatter, scatter_reduce
@@ -77,7 +77,11 @@ class Softmax(Rewrite):
             return self._with_extra_rows(math.log(self.epsilon))
         op, peak = self.op, self.peak
         index = self.vector(peak.index, self.facts[peak.data].rows)
-        result = op.ScatterSoftmax(peak.data, index, self.size(peak.count), wrap_negative=1)
+        given = scatters.inputs_by_name(peak.node)
+        count = self.size(peak.count) if given["num_segments"] or given["initial"] else None
+        result = op.ScatterSoftmax(
+            peak.data, index, count, wrap_negative=attribute(peak.node, "wrap_negative")
+        )
         if self.least == -math.inf or not self.epsilon:
             return result
         # A segment that is all -inf gives 0 / epsilon here, where a softmax gives NaN.

@@ -1,5 +1,6 @@
 import onnx_ir as ir
 
+from onnx_segops.passes.analysis.sizes import at_least_zero
 from onnx_segops.passes.patterns import idioms, scatters
 from onnx_segops.passes.patterns.expressions import op, v
 from onnx_segops.passes.patterns.segment_ids import segment_ids
@@ -22,7 +23,7 @@ class SortedSegments(Rewrite):
     found: scatters.Scatter
 
     def check(self) -> None:
-        only_if(self.found.count == self.facts[self.lengths].rows)
+        only_if(self.facts[self.lengths].rows in (self.found.count, at_least_zero(self.found.count)))
 
     def replace(self) -> ir.Value:
         data, empty = self.facts[self.data], scatters.inputs_by_name(self.node)["empty_value"]
