@@ -7,6 +7,7 @@ from onnx_segops.models.examples import EXAMPLES, Example
 from onnx_segops.models.graph_networks import gat, gcn
 from onnx_segops.models.operators import (
     embedding_bag,
+    embedding_bags,
     fetch,
     gather_scatter_reduce,
     interpolate,
@@ -28,6 +29,7 @@ __all__ = [
     "Example",
     "dlrm",
     "embedding_bag",
+    "embedding_bags",
     "feature_pyramid",
     "fetch",
     "gat",

@@ -143,6 +143,49 @@ def embedding_bag(
     return _one_node("EmbeddingBag", shapes, attrs, dtype, index_dtype)
 
 
+def embedding_bags(
+    *,
+    widths: Sequence[int] = (4, 8),
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    joined: bool = True,
+    weights: bool = False,
+    empty_values: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    """Takes ``table_0``, ``table_1`` and so on, which are uint8 where ``bits`` says so, and gives ``bags_0``.
+
+    Unless the lookups are ``joined``, table k has its own ``indices_k``, ``segments_k`` and ``weights_k``.
+    """
+    b = ModelBuilder("embedding_bags")
+    attrs = {"weighted": [1] * len(widths)} | attrs if weights and not joined else attrs
+    parsed = SIGNATURES["EmbeddingBags"].parse_attributes(attrs)
+
+    def own(name: str, k: int, default: int) -> int:
+        return dict(enumerate(parsed[name] or ())).get(k, default)
+
+    def lookup(suffix: str, is_segmented: int, is_weighted: int) -> list[Any]:
+        shape = [f"T{suffix}"] if is_segmented else [f"N{suffix}", f"L{suffix}"]
+        return [
+            b.input(f"indices{suffix}", index_dtype, shape),
+            b.input(f"segments{suffix}", index_dtype, [f"S{suffix}"]) if is_segmented else None,
+            b.input(f"weights{suffix}", np.float32, shape) if is_weighted else None,
+        ]
+
+    inputs = lookup("", True, weights) if joined else [None] * 3
+    inputs.append(b.input("empty_values", np.float32, [len(widths)]) if empty_values else None)
+    for k, width in enumerate(widths):
+        bits = own("bits", k, 0)
+        columns = width * bits // 8 + bits if bits else width
+        inputs.append(b.input(f"table_{k}", np.uint8 if bits else dtype, [f"V_{k}", columns]))
+        if not joined:
+            inputs += [
+                value for value in lookup(f"_{k}", own("segmented", k, 1), own("weighted", k, 0)) if value
+            ]
+    names = [f"bags_{k}" for k in range(len(parsed["sections"] or [0]))]
+    return b.finish(*b.several("EmbeddingBags", len(names), *inputs, out=names, **attrs))
+
+
 def scatter_reduce(
     *,
     dtype: DTypeLike = np.float32,

@@ -1,6 +1,7 @@
 // clang-format off: generated from onnx_segops/schemas by tools/generate.py. Do not edit.
 #pragma once
 #include "core/ops/embedding_bag.h"
+#include "core/ops/embedding_bags.h"
 #include "core/ops/fetch.h"
 #include "core/ops/gather_scatter_reduce.h"
 #include "core/ops/interpolate.h"
@@ -14,6 +15,6 @@
 #include "core/ops/split_by_ref.h"
 #include "core/ops/unpack_segments.h"
 namespace segops {
-inline constexpr char kOpTableHash[] = "c494bf6cfd7e6ca8";
-#define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(Fetch) X(GatherScatterReduce) X(Interpolate) X(MergeSelectedRows) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SegmentIds) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
+inline constexpr char kOpTableHash[] = "d58b35a425e635ef";
+#define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(EmbeddingBags) X(Fetch) X(GatherScatterReduce) X(Interpolate) X(MergeSelectedRows) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SegmentIds) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
 }

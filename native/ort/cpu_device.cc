@@ -2,9 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <new>
 
 namespace segops::ort {
@@ -25,40 +27,61 @@ std::string wanted_instruction_set(const KernelInfo* info) {
 }
 
 #ifdef __linux__
-// Whether Linux lists the address in a mapping that has no file behind it.
-bool is_anonymous(uintptr_t address) {
-  std::FILE* maps = std::fopen("/proc/self/maps", "re");
-  if (!maps) return false;
+struct Addresses {
+  uintptr_t start, end;
+};
+
+// The mappings that have no file behind them, in ascending order.
+std::vector<Addresses> anonymous_mappings() {
+  std::vector<Addresses> found;
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> maps(std::fopen("/proc/self/maps", "re"),
+                                                             std::fclose);
   uintptr_t start = 0, end = 0, inode = 0;
   constexpr char kLine[] = "%" SCNxPTR "-%" SCNxPTR " %*s %*s %*s %" SCNuPTR "%*[^\n]";
-  bool found = false;
-  while (!found && std::fscanf(maps, kLine, &start, &end, &inode) == 3) {
-    found = start <= address && address < end;
+  while (maps && std::fscanf(maps.get(), kLine, &start, &end, &inode) == 3) {
+    if (inode == 0) found.push_back({start, end});
   }
-  std::fclose(maps);
-  return found && inode == 0;
+  return found;
 }
 #endif
 
-// Rows of a large embedding table are read at random, and with small pages most reads also miss the TLB.
+// Rows of large embedding tables are read at random, and with small pages most reads also miss the TLB.
 // This is only a hint: it changes no contents, and kernels without it (before Linux 6.1) refuse it.
 // A table that is mapped from a file is left alone, since the hint would read all of it.
-void ask_for_huge_pages([[maybe_unused]] const KernelInfo* info) {
+void ask_for_huge_pages([[maybe_unused]] const Signature& signature,
+                        [[maybe_unused]] const KernelInfo* info) {
 #ifdef __linux__
   constexpr uintptr_t kHugePage = 2 << 20;
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not define.
-  int is_constant = 0;
-  const Value* value = nullptr;
-  const void* data = nullptr;
-  size_t bytes = 0;
-  if (!succeeded(api.KernelInfoGetConstantInput_tensor(info, 0, &is_constant, &value)) || !is_constant ||
-      !succeeded(api.GetTensorSizeInBytes(value, &bytes)) || bytes < 4 * kHugePage) {
-    return;
+  size_t inputs = 1, total = 0;
+  if (signature.input(SIZE_MAX).variadic) check(api.KernelInfo_GetInputCount(info, &inputs));
+  std::vector<Addresses> tables;
+  for (size_t i = 0; i < inputs; ++i) {
+    int is_constant = 0;
+    const Value* value = nullptr;
+    const void* data = nullptr;
+    size_t bytes = 0;
+    if (!succeeded(api.KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value)) || !is_constant ||
+        !succeeded(api.GetTensorSizeInBytes(value, &bytes)) || bytes < kHugePage) {
+      continue;
+    }
+    check(api.GetTensorData(value, &data));
+    tables.push_back({reinterpret_cast<uintptr_t>(data), reinterpret_cast<uintptr_t>(data) + bytes});
+    total += bytes;
   }
-  check(api.GetTensorData(value, &data));
-  const uintptr_t start = reinterpret_cast<uintptr_t>(data), first = ceil_div(start, kHugePage) * kHugePage;
-  if (!is_anonymous(first)) return;
-  madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kHugePage * kHugePage, kCollapse);
+  if (total < 4 * kHugePage) return;
+  const std::vector<Addresses> mappings = anonymous_mappings();
+  for (const Addresses& table : tables) {
+    const auto is_before = [&](const Addresses& mapping) { return mapping.end <= table.start; };
+    const auto mapping = std::partition_point(mappings.begin(), mappings.end(), is_before);
+    if (mapping == mappings.end() || mapping->start > table.start) continue;
+    // Much of a table of a few MB lies in the pages that it shares with its neighbours.
+    const uintptr_t first = greater(table.start / kHugePage, ceil_div(mapping->start, kHugePage));
+    const uintptr_t last =
+        lesser(ceil_div(table.end, kHugePage), greater(mapping->end, table.end) / kHugePage);
+    if (first < last)
+      madvise(reinterpret_cast<void*>(first * kHugePage), (last - first) * kHugePage, kCollapse);
+  }
 #endif
 }
 
@@ -83,9 +106,9 @@ void* CpuContext::allocate(size_t bytes) {
   return blocks_.emplace_back(block);
 }
 
-CpuDevice::CpuDevice(const Signature&, const KernelInfo* info)
+CpuDevice::CpuDevice(const Signature& signature, const KernelInfo* info)
     : instruction_set_(cpu::choose_instruction_set(wanted_instruction_set(info))) {
-  ask_for_huge_pages(info);
+  ask_for_huge_pages(signature, info);
 }
 
 }  // namespace segops::ort

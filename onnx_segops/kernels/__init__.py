@@ -5,6 +5,7 @@ operator needs; arrays must have it already.
 """
 
 from onnx_segops.kernels.embedding_bag import embedding_bag
+from onnx_segops.kernels.embedding_bags import embedding_bags
 from onnx_segops.kernels.fetch import fetch
 from onnx_segops.kernels.gather_scatter_reduce import gather_scatter_reduce
 from onnx_segops.kernels.interpolate import interpolate
@@ -20,6 +21,7 @@ from onnx_segops.kernels.unpack_segments import unpack_segments
 
 __all__ = [
     "embedding_bag",
+    "embedding_bags",
     "fetch",
     "gather_scatter_reduce",
     "interpolate",

@@ -12,7 +12,7 @@ from onnx.shape_inference import InferenceContext, InferenceError
 
 from onnx_segops.schemas.facts import Fact, shape_of
 from onnx_segops.schemas.signature import DOMAIN, Attribute, Input, Output, Signature
-from onnx_segops.schemas.types import UNKNOWN, tensor_type_string
+from onnx_segops.schemas.types import INDEX, UNKNOWN, tensor_type_string
 
 
 def register(signatures: Iterable[Signature]) -> None:
@@ -92,7 +92,9 @@ def _input_fact(context: InferenceContext, position: int, spec: Input) -> Fact |
         return None if spec.optional else Fact()
     proto = context.get_input_type(position)
     fact = Fact() if proto is None else Fact.of_type(proto)
-    if spec.type.is_data or fact.element_type not in spec.type.types:
+    # Tensors of mixed types may have indices among them.
+    is_data = spec.type.is_data and (spec.homogeneous or fact.element_type not in INDEX)
+    if is_data or fact.element_type not in spec.type.types:
         return fact
     constant = context.get_input_data(position)
     if constant is not None and constant.data_location != onnx.TensorProto.EXTERNAL:

@@ -98,6 +98,9 @@ def _derived_sizes(op: str, given: Mapping[str, Any], attrs: Mapping[str, Any]) 
     if op in ("PackSegments", "SegmentReduce", "EmbeddingBag"):
         has_offsets = attrs["encoding"] == "offsets" and given.get("segments") is not None
         return {0: given["segments"].shape[0] - 1} if has_offsets else {}
+    if op == "EmbeddingBags" and given["segments"] is not None:
+        tables = sum(name.startswith("tensors[") for name in given)
+        return {0: (given["segments"].shape[0] - (attrs["encoding"] == "offsets")) // tables}
     if op == "SplitByRef" and attrs["num"]:
         return {0: given["X"].shape[0] // attrs["num"]}
     if op == "Interpolate" and isinstance(given.get("scale"), Sequence):

@@ -6,6 +6,7 @@ import numpy as np
 
 from tests.support.case import ANY, FLOATS, NUMBERS, Case
 from tests.support.runners import run_numpy
+from tests.support.table_cases import embedding_bags
 
 # Around every vector size, and past one tile, one softmax slice and one reduction slice.
 ROW_SHAPES = [
@@ -228,6 +229,7 @@ MAKERS = [
     merge_selected_rows,
     segment_reduce,
     embedding_bag,
+    embedding_bags,
     scatter_reduce,
     gather_scatter_reduce,
     segment_softmax,

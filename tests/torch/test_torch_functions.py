@@ -80,6 +80,8 @@ def calls():
     yield "segment_softmax", (floats(5, 2), offsets), {"encoding": "offsets"}
     yield "segment_ids", (lengths,), {}
     yield "embedding_bag", (floats(4, 2), rows, lengths, floats(5)), {"reduction": "mean", **wrap}
+    tables = torch.randn(3, 2), torch.randn(3, 1).half()
+    yield "embedding_bags", (rows, T([2, 0, 1, 2]), None, None, *tables), {"reductions": [0, 2], **wrap}
     yield "scatter_reduce", (floats(5, 2), index, 4), {"reduction": "prod", **wrap}
     yield "gather_scatter_reduce", (floats(4, 2, 3), rows, index, None, floats(4, 2, 3), floats(5, 2)), wrap
     yield "scatter_softmax", (floats(5, 2), index, 4), wrap
@@ -153,6 +155,11 @@ def test_gradients(name, inputs, attrs):
         results = pytree.tree_leaves(getattr(st, name)(*given, **attrs))
         return tuple(result for result in results if result.is_floating_point())
 
+    if name == "embedding_bags":  # For inference only.
+        (result,) = st.embedding_bags(*inputs[:-1], inputs[-1].clone().requires_grad_(), **attrs)
+        with pytest.raises(RuntimeError, match="no autograd formula"):
+            result.sum().backward()
+        return
     if name == "segment_ids":
         assert not st.segment_ids(*inputs).requires_grad
         return
@@ -164,6 +171,8 @@ def test_gradients(name, inputs, attrs):
 @pytest.mark.slow
 def test_opcheck(name, inputs, attrs):
     operator = getattr(torch.ops.segops, name).default
+    if name == "embedding_bags":
+        inputs = (*inputs[:4], list(inputs[4:]))
     if name == "merge_selected_rows":
         # opcheck's traced backward adds the results into the first, which fails when that is an integer.
         torch.library.opcheck(operator, inputs, attrs, test_utils="test_autograd_registration")

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from onnx_segops.passes.lowering import _reduce, _rows
@@ -5,6 +7,11 @@ from onnx_segops.passes.lowering._call import Call
 
 
 def form(call: Call) -> ir.Value:
+    return reduce_bags(call, lambda rows: call.wide("table", rows))
+
+
+def reduce_bags(call: Call, widen: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """``widen`` gives the rows that were looked up in the type that they accumulate in."""
     op, table, indices = call.op, call.inputs["table"], call.index("indices")
     entries = op.Reshape(indices, [-1])
     if "segments" in call.inputs:
@@ -22,7 +29,7 @@ def form(call: Call) -> ir.Value:
         counts = op.Not(op.Equal(picked, padding))
         kept, bags = op.Compress(kept, counts), op.Compress(bags, counts)
     # Widened after the lookup: the table may be far larger than the rows that are read.
-    data = call.wide("table", op.Gather(table, op.Gather(entries, kept)))
+    data = widen(op.Gather(table, op.Gather(entries, kept)))
     if "weights" in call.inputs:
         weights = op.Gather(op.Reshape(call.wide("weights"), [-1]), kept)
         data = op.Mul(data, _rows.from_the_left(op, weights, data))

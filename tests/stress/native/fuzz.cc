@@ -143,6 +143,49 @@ bool make_input(Chooser& choose, const InputSpec& spec, Tensor* inputs, size_t p
   return true;
 }
 
+// Few calls of EmbeddingBags would be valid by chance, so most are arranged to fit together.
+void arrange_tables(Chooser& choose, EmbeddingBags& op, std::vector<Tensor>& inputs, Blocks& blocks) {
+  const int64_t count = 1 + choose.below(3), bags = choose.below(4), length = choose.dimension() % 700;
+  const int64_t rows = 1 + choose.below(40);
+  const bool is_joined = choose.below(2);
+  const auto make = [&](DType type, Shape shape) {
+    Tensor tensor{type, shape};
+    tensor.data = blocks.add(tensor.bytes(), static_cast<int>(choose.below(256)), 8 * choose.below(8));
+    return tensor;
+  };
+  const auto steps = [&](Shape shape, int64_t first, int64_t step, int64_t bound) {
+    const Tensor tensor = make(choose.below(2) ? DType::kInt32 : DType::kInt64, shape);
+    with_index_type(tensor.type, [&](auto zero) {
+      auto* values = const_cast<decltype(zero)*>(tensor.as<decltype(zero)>());
+      for (int64_t i = 0; i < tensor.elements(); ++i) values[i] = (first + i * step) % bound;
+      if (tensor.elements() && choose.rarely()) values[choose.below(tensor.elements())] = choose.number();
+    });
+    return tensor;
+  };
+  const auto segments = [&](int64_t size) {
+    if (op.encoding == Encoding::kLengths) return steps({size}, length, 0, INT64_MAX);
+    return steps({size + (op.encoding == Encoding::kOffsets)}, 0, length, INT64_MAX);
+  };
+  inputs.assign(op.kTensors, {});
+  op.encodings = op.wraps = op.reductions = op.sections = op.segmented = op.weighted = op.bits =
+      op.padding_rows = std::vector<int64_t>();
+  if (is_joined) inputs[op.kIndices] = steps({count * bags * length}, 0, 1, rows);
+  if (is_joined) inputs[op.kSegments] = segments(count * bags);
+  for (int64_t k = 0; k < count; ++k) {
+    constexpr DType kFloats[] = {DType::kFloat32, DType::kFloat16, DType::kBfloat16};
+    const int64_t bits = op.bits->emplace_back(4 * choose.below(3));
+    op.padding_rows->push_back(choose.below(2) - 1);
+    inputs.push_back(
+        make(bits ? DType::kUint8 : kFloats[choose.below(3)], {rows, bits + choose.dimension() % 300}));
+    if (is_joined) continue;
+    const Shape shape =
+        op.segmented->emplace_back(choose.below(2)) ? Shape{bags * length} : Shape{bags, length};
+    inputs.push_back(steps(shape, 0, 1, rows));
+    if (op.segmented->back()) inputs.push_back(segments(bags));
+    if (op.weighted->emplace_back(choose.below(2))) inputs.push_back(make(DType::kFloat32, shape));
+  }
+}
+
 class FuzzCall final : public Call {
  public:
   FuzzCall(const Signature& signature, const std::vector<Tensor>& inputs, size_t outputs, int fill)
@@ -198,13 +241,18 @@ void fuzz(Chooser& choose) {
   Op op;
   op.read(choose);
   const OutputSpec& last = signature.outputs[signature.output_count - 1];
-  const size_t outputs =
+  size_t outputs =
       last.variadic ? 1 + choose.below(4) : signature.output_count - (last.optional && choose.below(2));
   std::vector<Tensor> inputs(signature.input_count +
                              (signature.input(SIZE_MAX).variadic ? choose.below(4) : 0));
   Blocks blocks;
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  const bool is_arranged = std::is_same_v<Op, EmbeddingBags> && choose.below(4);
+  for (size_t i = 0; !is_arranged && i < inputs.size(); ++i) {
     if (!make_input(choose, signature.input(i), inputs.data(), i, blocks)) return;
+  }
+  if constexpr (std::is_same_v<Op, EmbeddingBags>) {
+    if (is_arranged) arrange_tables(choose, op, inputs, blocks);
+    if (is_arranged) outputs = 1;
   }
   // Gathering rightly takes time by its entries times their width, which the limit on bytes does not bound.
   if constexpr (std::is_same_v<Op, EmbeddingBag> || std::is_same_v<Op, GatherScatterReduce>) {
