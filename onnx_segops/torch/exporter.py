@@ -17,15 +17,15 @@ from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.torch import internals, pooling, registry
+from onnx_segops.torch import pooling
 from onnx_segops.torch.comparison import Comparison, Eager
 from onnx_segops.torch.guards import Sizes
 from onnx_segops.torch.inputs import Axis, Inputs
+from onnx_segops.torch.joining import join
+from onnx_segops.torch.paths import trace_paths
 from onnx_segops.torch.probing import needed
 from onnx_segops.torch.shapes import (
-    assume_inputs_have_rows,
     counting_axes,
-    declare_fixed_sizes,
     dynamic_shapes,
     growing_axes,
     limited_inputs,
@@ -71,9 +71,9 @@ def export(
     options["custom_translation_table"] = translation_table() | (
         options.get("custom_translation_table") or {}
     )
-    example = Inputs.of(args, options.pop("kwargs", None)).distinct()
+    example = Inputs.of(args, options.pop("kwargs", None), module).distinct()
     if isinstance(module, torch.export.ExportedProgram) and module.example_inputs:
-        example = Inputs.of(*module.example_inputs)
+        example = Inputs.exactly(*module.example_inputs)
     further = [example.like(entry, f"check_inputs[{k}]") for k, entry in enumerate(check_inputs or ())]
 
     eager = Eager(module)
@@ -147,10 +147,16 @@ def _export(
                         return program, unread
     try:
         return trace(set(), axes - small | first)
-    except torch.onnx.OnnxExporterError:
+    except torch.onnx.OnnxExporterError as error:
         if _is_stated(options):
             raise
-    return _trace(module, eager, example, options, {})
+        reason = error
+    try:
+        fixed = _trace(module, eager, example, options, {})
+    except torch.onnx.OnnxExporterError:
+        raise reason from None
+    warnings.warn(f"the export has the example's sizes, since with dynamic ones torch {reason}", stacklevel=3)
+    return fixed
 
 
 def _trace(
@@ -158,16 +164,25 @@ def _trace(
 ) -> tuple[_Program, list[str]]:
     """The finished program, and the inputs that it does not read."""
     args, kwargs = example.call()
-    with internals.deciding_branches(assume_inputs_have_rows) as decisions, registry.applied():
-        translated: Any = torch.onnx.export(module, args, kwargs=kwargs, **options)
-    declare_fixed_sizes(translated)
+    if args and isinstance(args[-1], dict) and not kwargs:  # torch would take it for the keywords.
+        args = (*args, {})
+
+    def call_torch(quietly: bool) -> Any:
+        quiet: dict[str, Any] = {"verbose": False} if quietly else {}
+        return torch.onnx.export(module, args, kwargs=kwargs, **options | quiet)
+
+    traces = trace_paths(call_torch)
+    translated = traces[0].program
+    join(traces)
     _check_complete(translated.model)
     if DOMAIN in translated.model.opset_imports:  # torch keeps the first version above 1 that it meets.
         import_domain(translated.model, translated.model.graph.all_nodes())
     model = _optimized(translated.model) if options.get("optimize", True) else translated.model
     program, unread = _Program(model, translated.exported_program), unread_inputs(model)
     sizes = Sizes(program)
-    guards = sizes.guards(decisions, stated, came_traced=not isinstance(module, torch.nn.Module))
+    guards = sizes.guards(traces[0].decisions, stated, came_traced=not isinstance(module, torch.nn.Module))
+    for other in traces[1:]:
+        guards = sizes.distinct([*guards, *Sizes(other.program).guards(other.decisions, stated, False)])
     if example.leaves:
         with Comparison(program, eager) as comparison:
             guards = needed(guards, sizes, example, comparison)

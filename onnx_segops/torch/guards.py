@@ -79,9 +79,9 @@ class Sizes:
             traced = self._traced[ours].xreplace(self._ours)
             need = Need.ALWAYS if traced.has(sympy.floor) else Need.IF_HARMFUL
             found.append(Guard(sympy.Eq(ours, traced), need, "as in the example that was traced"))
-        return self._distinct(found)
+        return self.distinct(found)
 
-    def _distinct(self, guards: list[Guard]) -> list[Guard]:
+    def distinct(self, guards: list[Guard]) -> list[Guard]:
         first: dict[Any, Guard] = {}
         for guard in sorted(guards, key=lambda guard: guard.need):
             if guard.condition.free_symbols and guard.condition.free_symbols <= self.axes.keys():

@@ -1,5 +1,6 @@
 """The arguments of one call of a model."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,16 +20,24 @@ class Inputs:
     structure: Any
 
     @staticmethod
-    def of(args: Any, kwargs: Mapping[str, Any] | None = None) -> "Inputs":
-        args = (args,) if isinstance(args, torch.Tensor | dict) else tuple(args)
-        if not kwargs and args and isinstance(args[-1], dict):  # torch.onnx.export's convention.
+    def exactly(args: Any, kwargs: Mapping[str, Any] | None) -> "Inputs":
+        return Inputs(*internals.tree_flatten((tuple(args), dict(kwargs or {}))))
+
+    @staticmethod
+    def of(args: Any, kwargs: Mapping[str, Any] | None, module: Any) -> "Inputs":
+        """A last dict holds keywords, as for ``torch.onnx.export``, if the module takes them as such."""
+        args = _as_tuple(args)
+        if not kwargs and args and isinstance(args[-1], dict) and _takes(module, args[:-1], args[-1]):
             args, kwargs = args[:-1], args[-1]
-        return Inputs(*internals.tree_flatten((args, dict(kwargs or {}))))
+        return Inputs.exactly(args, kwargs)
 
     def like(self, args: Any, label: str) -> "Inputs":
         """Another call, with its keywords in the order of this one's."""
+        args, kwargs = _as_tuple(args), {}
+        if len(args) > len(self.call()[0]) and isinstance(args[-1], dict):
+            args, kwargs = args[:-1], args[-1]
         try:
-            return replace(self, leaves=self.structure.flatten_up_to(Inputs.of(args).call()))
+            return replace(self, leaves=self.structure.flatten_up_to((args, kwargs)))
         except (TypeError, ValueError) as error:
             raise InvalidInputError(f"{label} does not have the example's arguments: {error}") from None
 
@@ -69,3 +78,17 @@ class Inputs:
             else:
                 leaves[position] = tensor.new_zeros(*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
         return replace(self, leaves=leaves)
+
+
+def _as_tuple(args: Any) -> tuple[Any, ...]:
+    return tuple(args) if isinstance(args, tuple | list) else (args,)
+
+
+def _takes(module: Any, args: tuple[Any, ...], keywords: dict[Any, Any]) -> bool:
+    if not isinstance(module, torch.nn.Module):
+        return True
+    try:
+        inspect.signature(module.forward).bind(*args, **keywords)
+    except TypeError:
+        return False
+    return True

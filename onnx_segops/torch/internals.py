@@ -1,14 +1,20 @@
 """All that we use of torch beyond its public interface. Any release may move it, so importing checks it."""
 
 import contextlib
+import contextvars
+import copy
+import functools
 import importlib
 import inspect
+import linecache
 import operator
 import os
 import sys
+import sysconfig
 import traceback
+import types
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from unittest import mock
 
 import sympy
@@ -45,6 +51,23 @@ statically_known_true = _find(_SHAPES, "statically_known_true")
 _evaluate = _find(
     _SHAPES, "ShapeEnv.evaluate_sym_node", ("self", "sym_node", "size_oblivious", "fallback_value")
 )
+DataDependent = _find(_SHAPES, "GuardOnDataDependentSymNode")
+_set_replacement = _find(_SHAPES, "ShapeEnv._set_replacement", ("self", "a", "tgt", "msg"))
+_wrap_node = _find("torch.fx.experimental.sym_node", "wrap_node")
+_proxy_mode = _find("torch.fx.experimental.proxy_tensor", "get_proxy_mode")
+is_fake = _find("torch._subclasses.fake_tensor", "is_fake")
+_FROM_TENSOR = "torch._subclasses.fake_tensor", "FakeTensorMode.from_tensor"
+_from_tensor = _find(*_FROM_TENSOR)
+_CALL = "torch._export.non_strict_utils", "_NonStrictTorchFunctionHandler.__torch_function__"
+_call = _find(*_CALL, ("self", "func", "types", "args", "kwargs"))
+_CAPTURE = "torch.onnx._internal.exporter._capture_strategies", "TorchExportNonStrictStrategy._capture"
+_capture = _find(*_CAPTURE, ("self", "model", "args", "kwargs", "dynamic_shapes"))
+_TRANSLATE = "torch.onnx._internal.exporter._core", "_exported_program_to_onnx_program"
+_find(*_TRANSLATE, ("exported_program", "registry", "lower"))
+_REGISTRY = "torch.onnx._internal.exporter._registration", "ONNXRegistry.from_torchlib"
+_standard_registry = functools.cache(_find(*_REGISTRY, ("opset_version",)))
+_FRAMES = "torch.fx.proxy", "TracerBase._filter_traceback_frames"
+_find(*_FRAMES, ("self", "user_stack_summary"))
 _SymNode = _find("torch.fx.experimental.sym_node", "SymNode")
 _RELATIONS = {
     name: (_find("torch.fx.experimental.sym_node", f"SymNode.{name}"), getattr(sympy, name.title()))
@@ -62,7 +85,11 @@ _traced_stack = _find("torch._guards", "TracingContext.extract_stack")
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
 # Their branches on a size of 0 or 1 are mostly shortcuts to the same result.
-_KNOWN_LIBRARIES = ("torch_geometric", "torch_scatter")
+_KNOWN_LIBRARIES = KNOWN_LIBRARIES = ("torch_geometric", "torch_scatter")
+_INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib"))
+_NOT_MODELS = (os.path.dirname(os.__file__) + os.sep, "<frozen", "<eval_with_key>")
+_TRACERS = tuple(os.path.join(_LIBRARIES[0], name, "") for name in ("fx", "export", "_export"))
+_ON_BEHALF = contextvars.ContextVar("the model asks", default=False)
 # A question about a size passes through these files on its way from the code that asks it.
 _MESSENGERS = {inspect.getfile(torch), inspect.getfile(_SymNode), inspect.getfile(free_unbacked_symbols)}
 # Where torch falls back on Dynamo, these take the model's branches for it.
@@ -71,6 +98,7 @@ _DYNAMO_BRANCHES = {
     _find("torch._dynamo.symbolic_convert", "InstructionTranslatorBase.POP_JUMP_IF_TRUE").__code__,
 }
 
+while_loop = _find("torch", "ops.higher_order.while_loop")
 EMBEDDING_BAG = _find("torch", "ops.aten._embedding_bag.default")
 EMBEDDING_BAG_FORWARD_ONLY = _find("torch", "ops.aten._embedding_bag_forward_only.default")
 UNSAFE_INDEX_PUT = _find("torch", "ops.aten._unsafe_index_put.default")
@@ -81,6 +109,21 @@ class Place(NamedTuple):
 
     file: str
     line: int | None
+    function: str = ""  # As "module:qualified.name".
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line or 0).strip()
+
+    @property
+    def is_installed(self) -> bool:
+        return self.file.startswith(_INSTALLED)
+
+    @property
+    def is_of_model(self) -> bool:
+        return not self.file.startswith(_LIBRARIES) and (
+            self.is_installed or not self.file.startswith(_NOT_MODELS)
+        )
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"
@@ -103,37 +146,72 @@ class Decision(NamedTuple):
     place: Place | None
 
 
-@contextlib.contextmanager
-def deciding_branches(decide: Callable[[Any, dict[Any, Any]], Any]) -> Iterator[list[Decision]]:
-    """While tracing, ``decide(condition, ranges)`` settles a branch on sizes, or returns None to leave it.
+class Decider(Protocol):
+    """Conditions are sympy's, and ``ranges`` has the ValueRanges of each size in one."""
 
-    The condition is sympy's, and ``ranges`` has the ValueRanges of each size in it. The list collects every
-    decision, whoever took it.
-    """
+    def on_condition(self, condition: Any, ranges: dict[Any, Any]) -> Any:
+        """Settles a branch before torch sees it, or returns None."""
+
+    def on_number(self, frame: types.FrameType) -> None:
+        """The model's code is about to make a symbolic number a plain one."""
+
+    def on_data(self, value: Any, ranges: dict[Any, Any], place: Place | None) -> Any:
+        """Settles a SymBool or a number that torch cannot, or returns None."""
+
+    def is_kept(self, symbol: Any) -> bool:
+        """Whether the symbol stays, even if torch finds it to equal something else."""
+
+
+@contextlib.contextmanager
+def deciding_branches(decider: Decider) -> Iterator[list[Decision]]:
+    """The list collects every decision on sizes, whoever took it."""
     decisions: list[Decision] = []
 
     def evaluate(env: Any, node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
         answer = None
+        ranges = {s: env.var_to_range.get(s, ValueRanges.unknown()) for s in node.expr.free_symbols}
         if fallback_value is None and node.pytype is bool:
-            ranges = {s: env.var_to_range.get(s, ValueRanges.unknown()) for s in node.expr.free_symbols}
-            answer = decide(node.expr, ranges)
+            answer = decider.on_condition(node.expr, dict(ranges))
         written = node._expr
         if compared := getattr(node, "compared", None):
             written = compared[0](*compared[1:], evaluate=False)
-        place = _asking_place() if written.free_symbols else None
+        frame = _asking_frame() if written.free_symbols else None
+        place = _asking_place(frame) if frame else None
+        if frame and place and ranges and node.pytype is not bool:
+            decider.on_number(frame)
         if answer is None and place and node.pytype is bool and node.expr.has(*_FLOATS):
             answer = node.hint  # torch fails on a guard with a float in it, so it hears nothing of this one.
         if answer is None:
-            answer = _evaluate(env, node, size_oblivious, fallback_value)
+            try:
+                answer = _evaluate(env, node, size_oblivious, fallback_value)
+            except DataDependent:
+                if (answer := decider.on_data(_wrap_node(node), ranges, place)) is None:
+                    raise
+                return answer
         if written.free_symbols:
             decisions.append(Decision(env, written, answer, place))
         return answer
 
+    def set_replacement(env: Any, a: Any, tgt: Any, msg: str) -> None:
+        if not decider.is_kept(a):
+            _set_replacement(env, a, tgt, msg)
+
     with (
         mock.patch(f"{_SHAPES}.ShapeEnv.evaluate_sym_node", evaluate),
+        mock.patch(f"{_SHAPES}.ShapeEnv._set_replacement", set_replacement),
         mock.patch.multiple(_SymNode, **{name: _remembering(*pair) for name, pair in _RELATIONS.items()}),
     ):
         yield decisions
+
+
+@contextlib.contextmanager
+def asked_by_the_model() -> Iterator[None]:
+    """Questions about sizes count as branches of the model's code that has called us."""
+    token = _ON_BEHALF.set(True)
+    try:
+        yield
+    finally:
+        _ON_BEHALF.reset(token)
 
 
 def _remembering(compare: Any, relation: Any) -> Any:
@@ -148,14 +226,31 @@ def _remembering(compare: Any, relation: Any) -> Any:
     return method
 
 
-def _asking_place() -> Place | None:
+def _asking_frame() -> types.FrameType | None:
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    frame = next(f for f in frames if f.f_code.co_filename not in (__file__, *_MESSENGERS))
+    if _ON_BEHALF.get():
+        return next((frame for frame in frames if place_of(frame, None)), None)
+    return next(f for f in frames if f.f_code.co_filename not in (__file__, *_MESSENGERS))
+
+
+def _asking_place(frame: types.FrameType) -> Place | None:
     if frame.f_code in _DYNAMO_BRANCHES:
         return _place(stack[-1]) if (stack := _traced_stack()) else None
-    if "__name__" not in frame.f_globals:  # Code that torch has generated.
-        return None
-    return _place(traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, ""))
+    return place_of(frame, frame.f_lineno)
+
+
+def place_of(frame: types.FrameType, line: int | None) -> Place | None:
+    """None in torch, in code that it has generated, and in ours."""
+    module = frame.f_globals.get("__name__")
+    place = Place(frame.f_code.co_filename, line, f"{module}:{frame.f_code.co_qualname}")
+    return place if module and place.is_of_model else None
+
+
+def model_place() -> Place | None:
+    """The innermost line of the model's code that is running."""
+    return next(
+        filter(None, (place_of(*pair) for pair in traceback.walk_stack(inspect.currentframe()))), None
+    )
 
 
 def _place(frame: Any) -> Place | None:
@@ -169,7 +264,7 @@ def earlier_decisions(env: Any) -> list[Decision]:
     return [Decision(env, guard.expr, True, _place(guard.sloc.framework_loc)) for guard in env.guards]
 
 
-def symbolic(size: torch.SymInt) -> tuple[Any, Any, Any]:
+def symbolic(size: Any) -> tuple[Any, Any, Any]:
     """A size's ShapeEnv, its own symbol, and what the trace has found that to equal."""
     return size.node.shape_env, size.node._expr, size.node.expr
 
@@ -208,3 +303,85 @@ def faking(table: dict[Any, Callable[..., Any]]) -> Iterator[None]:
             library = stack.enter_context(_scoped_library(overload.namespace, "FRAGMENT"))
             torch.library.register_fake(overload, kernel, lib=library, allow_override=True)
         yield
+
+
+def capturing(context: Callable[[], Any]) -> contextlib.AbstractContextManager[Any]:
+    """``context()`` is entered around torch's first way of tracing, which runs the model's Python code."""
+
+    def capture(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return _capture(*args, **kwargs)
+
+    return mock.patch(".".join(_CAPTURE), capture)
+
+
+def after_each_function(
+    finish: Callable[[], None], prepare: Callable[[Any], Any]
+) -> contextlib.AbstractContextManager[Any]:
+    """While tracing, each torch function has its arguments mapped by ``prepare``, and ``finish`` follows."""
+
+    def call(handler: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = {name: prepare(value) for name, value in (kwargs or {}).items()}
+        result = _call(handler, func, types, tuple(map(prepare, args)), kwargs)
+        finish()
+        return result
+
+    return mock.patch(".".join(_CALL), call)
+
+
+def after_translation(edit: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
+    """``edit`` is given the model before it is optimized. A node's ``meta["node"]`` is torch's."""
+    translate = _find(*_TRANSLATE)
+
+    def edited(*args: Any, **kwargs: Any) -> Any:
+        edit((program := translate(*args, **kwargs)).model)
+        return program
+
+    return mock.patch(".".join(_TRANSLATE), edited)
+
+
+def noting_fakes(pairs: list[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Collects each fake tensor that is made from a real one, with that one."""
+
+    def from_tensor(mode: Any, tensor: Any, **options: Any) -> Any:
+        fake = _from_tensor(mode, tensor, **options)
+        if not is_fake(tensor):
+            pairs.append((fake, tensor))
+        return fake
+
+    return mock.patch(".".join(_FROM_TENSOR), from_tensor)
+
+
+def is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if not (
+        a.layout is b.layout is torch.strided and a.untyped_storage()._cdata == b.untyped_storage()._cdata
+    ):
+        return False
+    return str((a.shape, a.stride(), a.storage_offset())) == str((b.shape, b.stride(), b.storage_offset()))
+
+
+def current_tracer() -> Any:
+    """What builds the graph of the running trace, or None."""
+    return getattr(_proxy_mode(), "tracer", None)
+
+
+def reusing_translations() -> contextlib.AbstractContextManager[Any]:
+    """torch parses the source of all its translations for each export, which takes a third of a small one."""
+
+    def from_torchlib(**options: Any) -> Any:
+        registry = copy.copy(_standard_registry(**options))
+        registry.functions = {target: list(found) for target, found in registry.functions.items()}
+        return registry
+
+    return mock.patch(".".join(_REGISTRY), staticmethod(from_torchlib))
+
+
+def remembering_lines() -> contextlib.AbstractContextManager[Any]:
+    """A node's stack trace has all of the model's functions, and not only those named ``forward``."""
+
+    def kept(_: Any, frames: traceback.StackSummary) -> traceback.StackSummary:
+        start = next((k for k, frame in enumerate(frames) if frame.name == "forward"), len(frames))
+        own = [f for f in frames[start:] if f.name == "forward" or Place(f.filename, f.lineno).is_of_model]
+        return traceback.StackSummary.from_list([f for f in own if not f.filename.startswith(_TRACERS)])
+
+    return mock.patch(".".join(_FRAMES), kept)

@@ -26,6 +26,7 @@ _REPLACEMENTS: Table = {}
 _FAKES: Table = {}
 _DECOMPOSITIONS: Table = {}
 _TRANSLATIONS: Table = {}
+_SHORTCUTS: Table = {}
 _EDITS: list[Callable[[torch.fx.GraphModule], None]] = []
 _CONTEXTS: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
 
@@ -63,6 +64,18 @@ def decomposes(*operators: Any) -> Callable[[Function], Function]:
 def translates(*operators: Any) -> Callable[[Function], Function]:
     """The operator in ONNX nodes; see ``translations/nodes.py``. torch then does not decompose it."""
     return _entering(_TRANSLATIONS, operators)
+
+
+def settles(*functions: str) -> Callable[[Function], Function]:
+    """For branches on data in these Python functions, of which one side is right for all input.
+
+    The rule returns that side, or None. It is given the side that large sizes take, or None if that is open.
+    """
+    return _entering(_SHORTCUTS, functions)
+
+
+def shortcut(function: str) -> Callable[[bool | None], bool | None] | None:
+    return _SHORTCUTS.get(function)
 
 
 def edits_graph(edit: Function) -> Function:

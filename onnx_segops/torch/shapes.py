@@ -127,3 +127,14 @@ def assume_inputs_have_rows(condition: Any, ranges: dict[Any, Any]) -> Any:
             ranges[size] = internals.ValueRanges(1, ranges[size].upper)
     answer = internals.bound_sympy(condition, ranges)
     return answer.lower if answer.is_singleton() else None
+
+
+def assume_sizes_are_plain(condition: Any, ranges: dict[Any, Any]) -> bool | None:
+    """The side that all sizes above 1 take. Operators ask in order to choose strides or a kernel."""
+    plain = {
+        size: internals.ValueRanges(max(span.lower, 2), span.upper)
+        for size, span in ranges.items()
+        if span.is_int and span.lower > -UNBOUNDED and span.upper >= 2
+    }
+    answer = internals.bound_sympy(condition, ranges | plain)
+    return bool(answer.lower) if answer.is_singleton() else None

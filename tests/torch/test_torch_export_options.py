@@ -104,7 +104,7 @@ def test_the_callers_translations_win_and_verify_notices_a_wrong_one(recwarn):
     "function",
     [
         pytest.param(lambda x: x + 1 if x.shape[0] < 9 else x, id="bounded"),
-        pytest.param(lambda x: x if x[x > 0].numel() < 9 else -x, id="traceable only when static"),
+        pytest.param(lambda x: x * {6: 2, 7: 3}[x.shape[0]], id="traceable only when static"),
     ],
 )
 def test_a_size_that_cannot_vary_is_reported(function):
@@ -120,7 +120,7 @@ def test_a_fixed_size_is_declared():
     assert dims(model.graph.input[0]) == [6]
 
 
-def test_a_branch_on_the_data_is_still_refused():
+def test_a_branch_on_the_data_with_stated_sizes():
     module = Function(lambda x: x if x[x > 0].numel() == x.numel() else -x)
-    with pytest.raises(torch.onnx.OnnxExporterError, match="data-dependent"):
-        st.export(module, (T([1.0, -1.0]),), dynamic_shapes=(({0: "n"},),))
+    model = st.export(module, (T([1.0, -1.0]),), dynamic_shapes=(({0: "n"},),)).model_proto
+    assert_matches(model, module, (T([1.0, -1.0, 2.0]),), (T([1.0, 2.0, 3.0]),))

@@ -105,7 +105,7 @@ def test_chunks_and_a_branch_on_a_ratio():
 @slow
 def test_a_branch_where_torch_falls_back_on_dynamo():
     def sums(x, index):
-        y = x.new_zeros(int(index.max()) + 1).index_add(0, index, x)
+        y = x.new_zeros(int(index.max()) + 1).index_add(0, index, torch.from_numpy(x.numpy() * 2))
         return y if x.shape[0] % 2 else -y
 
     model = exported(Function(sums), (R(3), T([0, 1, 1])))

@@ -1,0 +1,58 @@
+"""Python's numbers and truth values, taken from tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from onnx_segops.torch import internals
+from onnx_segops.torch.registry import replaces, translates
+from onnx_segops.torch.translations.nodes import Value, constant, op
+
+aten = torch.ops.aten
+
+
+def _converted(convert: Callable[[Any], Any]) -> Callable[..., Any]:
+    def replacement(_: Any, x: torch.Tensor) -> Any:
+        item = (x.bool() if convert is bool else x.long() if convert is int else x).item()
+        with internals.asked_by_the_model():
+            return convert(item)
+
+    return replacement
+
+
+replaces(torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)(_converted(bool))
+replaces(torch.Tensor.__int__)(_converted(int))
+replaces(torch.Tensor.__float__)(_converted(float))
+
+
+@replaces(torch.Tensor.__index__)
+def _index(original: Any, x: torch.Tensor) -> Any:
+    return original(x) if x.is_floating_point() else _converted(int)(None, x)
+
+
+@replaces(torch.equal, torch.Tensor.equal)
+def _equal(_: Any, input: torch.Tensor, other: torch.Tensor) -> bool:
+    with internals.asked_by_the_model():
+        if input.ndim != other.ndim or input.shape != other.shape:
+            return False
+    return _converted(bool)(None, (input == other).all())  # type: ignore[no-any-return]
+
+
+@replaces(torch.allclose, torch.Tensor.allclose)
+def _allclose(_: Any, *args: Any, **kwargs: Any) -> bool:
+    return _converted(bool)(None, torch.isclose(*args, **kwargs).all())  # type: ignore[no-any-return]
+
+
+@translates(torch.sym_sqrt)
+def _sqrt(x: Value) -> Value:
+    return op.Sqrt(constant(x, ir.DataType.FLOAT))
+
+
+@translates(aten.max.default)
+def _max(x: Value) -> Value:
+    """torch has no maximum of nothing. As -1, it makes ``int(i.max()) + 1 if i.numel() else 0`` one case."""
+    if not (x.dtype.is_integer() and x.dtype.is_signed()) or x.shape.is_static():
+        return op.ReduceMax(x, keepdims=0)
+    return op.Where(op.Equal(op.Size(x), 0), constant(-1, x.dtype), op.ReduceMax(x, keepdims=0))

@@ -1,0 +1,111 @@
+"""Keeps ``int(x)``, ``float(x)``, ``len(x)`` and ``math.sqrt(x)`` symbolic, which Python's own cannot.
+
+While a model is traced, those of its modules that need it get globals which hide these names.
+"""
+
+import contextlib
+import math
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from onnx_segops.torch import internals
+
+_SYMBOLIC = {int: (torch.SymInt, torch.SymBool), float: (torch.SymFloat,), type: ()}
+
+
+class _StandIn(type):
+    """A class that passes for the builtin one, and makes instances of that."""
+
+    builtin: Any
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, (cls.builtin, *_SYMBOLIC[cls.builtin]))
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(builtin_of(subclass), cls.builtin)
+
+    def __getattr__(cls, name: str) -> Any:
+        return np.dtype(cls.builtin) if name == "dtype" else getattr(cls.builtin, name)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.builtin
+
+    def __hash__(cls) -> int:
+        return hash(cls.builtin)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Lets ``dtype=float`` through torch's parser of arguments."""
+        return func(*map(builtin_of, args), **{k: builtin_of(v) for k, v in (kwargs or {}).items()})
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or kwargs:
+            return cls.builtin(*args, **kwargs)
+        (x,) = args
+        if cls.builtin is type:  # So that ``type(x) is int`` still holds.
+            return _CLASSES.get(type(x), type(x))
+        if isinstance(x, torch.Tensor):
+            x = (x.long() if cls.builtin is int else x).item()
+        if isinstance(x, torch.SymBool):
+            x = torch.sym_ite(x, 1, 0)
+        if isinstance(x, torch.SymInt | torch.SymFloat):
+            return torch.sym_int(x) if cls.builtin is int else torch.sym_float(x)
+        return cls.builtin(x)
+
+
+_CLASSES: dict[type, type] = {kind: _StandIn(kind.__name__, (), {"builtin": kind}) for kind in _SYMBOLIC}
+_CLASSES |= {torch.SymInt: _CLASSES[int], torch.SymFloat: _CLASSES[float]}
+
+
+def builtin_of(value: Any) -> Any:
+    return value.builtin if isinstance(value, _StandIn) else value
+
+
+def _len(x: Any) -> Any:
+    method = getattr(type(x), "__len__", None)
+    return method(x) if isinstance(method, types.FunctionType) else len(x)
+
+
+def _sqrt(x: Any) -> Any:
+    x = x.item() if isinstance(x, torch.Tensor) else x
+    return torch.sym_float(x) ** 0.5 if isinstance(x, torch.SymInt | torch.SymFloat) else math.sqrt(x)
+
+
+_MATH = types.SimpleNamespace(**vars(math) | {"sqrt": _sqrt, "pow": lambda x, y: math.pow(x, y)})
+BUILTINS: dict[str, Any] = {"len": _len} | {kind.__name__: _CLASSES[kind] for kind in _SYMBOLIC}
+_IMPORTED = {"math": (math, _MATH), "sqrt": (math.sqrt, _sqrt)}
+
+
+class Namespaces:
+    """The globals in which the names are hidden. They start as those of the known libraries' layers."""
+
+    def __init__(self) -> None:
+        layers = tuple(f"{name}.{part}." for name in internals.KNOWN_LIBRARIES for part in ("nn", "utils"))
+        known = [vars(module) for name, module in sys.modules.copy().items() if name.startswith(layers)]
+        self._globals = {id(namespace): namespace for namespace in known}
+
+    def adopt(self, frame: types.FrameType) -> bool:
+        """Whether another trace may keep symbolic the number that this frame has asked for."""
+        if id(frame.f_globals) in self._globals or not {*BUILTINS, "sqrt"} & {*frame.f_code.co_names}:
+            return False
+        self._globals[id(frame.f_globals)] = frame.f_globals
+        return True
+
+    @contextlib.contextmanager
+    def hiding(self) -> Iterator[None]:
+        added = [(space, name) for space in self._globals.values() for name in BUILTINS if name not in space]
+        with contextlib.ExitStack() as stack:
+            for space in self._globals.values():
+                for name, (original, ours) in _IMPORTED.items():
+                    if space.get(name) is original:
+                        stack.callback(space.__setitem__, name, original)
+                        space[name] = ours
+            for space, name in added:
+                stack.callback(space.pop, name, None)
+                space[name] = BUILTINS[name]
+            yield
