@@ -22,6 +22,7 @@ _INPUTS: dict[str, tuple[np.ndarray, ...]] = {
     "merge_selected_rows": (_IDS, _ROWS),
     "segment_reduce": (_ROWS, _LENGTHS),
     "segment_softmax": (_ROWS, _LENGTHS),
+    "segment_mat_mul": (_ROWS, _LENGTHS, np.stack([_ROWS[:16]] * 4)),
     "segment_ids": (_LENGTHS,),
     "embedding_bag": (_ROWS, _IDS, _LENGTHS),
     "scatter_reduce": (_ROWS, _IDS),

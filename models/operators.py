@@ -122,6 +122,14 @@ def segment_softmax(
     return _one_node("SegmentSoftmax", [["T", *row_shape], _segments(attrs)], attrs, dtype, index_dtype)
 
 
+def segment_mat_mul(
+    *, dtype: DTypeLike = np.float32, index_dtype: DTypeLike = np.int64, bias: bool = False, **attrs: Any
+) -> onnx.ModelProto:
+    weights = ["N", "M", "K"] if attrs.get("transposed_weights") else ["N", "K", "M"]
+    shapes = [["T", "K"], _segments(attrs), weights, ["N", "M"] if bias else None]
+    return _one_node("SegmentMatMul", shapes, attrs, dtype, index_dtype)
+
+
 def segment_ids(*, index_dtype: DTypeLike = np.int64, **attrs: Any) -> onnx.ModelProto:
     return _one_node("SegmentIds", [_segments(attrs)], attrs, index_dtype=index_dtype)
 

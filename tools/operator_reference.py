@@ -19,7 +19,7 @@ _RULES = """\
 - **Shapes.** `...` is any number of axes, none included. Zero rows, zero segments, zero-width rows and
   tensors past 2^31 elements all work.
 - **Determinism.** On one machine and backend, an input gives the same bits on every run and at every thread
-  count.
+  count. SegmentMatMul is the exception.
 - **Accuracy.** A float32 sum is within 1e-5 × Σ|x| of the exact one, at any segment length.
 - **Bad input**, such as an index out of range, raises an error that names the operator, the node, the
   input, the position and the value. What the graph alone shows also fails in

@@ -10,11 +10,12 @@
 #include "core/ops/scatter_reduce.h"
 #include "core/ops/scatter_softmax.h"
 #include "core/ops/segment_ids.h"
+#include "core/ops/segment_mat_mul.h"
 #include "core/ops/segment_reduce.h"
 #include "core/ops/segment_softmax.h"
 #include "core/ops/split_by_ref.h"
 #include "core/ops/unpack_segments.h"
 namespace segops {
-inline constexpr char kOpTableHash[] = "d58b35a425e635ef";
-#define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(EmbeddingBags) X(Fetch) X(GatherScatterReduce) X(Interpolate) X(MergeSelectedRows) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SegmentIds) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
+inline constexpr char kOpTableHash[] = "9ea04f938aca3b24";
+#define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(EmbeddingBags) X(Fetch) X(GatherScatterReduce) X(Interpolate) X(MergeSelectedRows) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SegmentIds) X(SegmentMatMul) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
 }

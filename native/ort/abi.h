@@ -19,6 +19,8 @@ inline constexpr uint32_t kApiVersion = 24;
   X(KernelInfo)                \
   X(KeyValuePairs)             \
   X(MemoryInfo)                \
+  X(Op)                        \
+  X(OpAttr)                    \
   X(SessionOptions)            \
   X(ShapeInferContext)         \
   X(Status)                    \
@@ -32,6 +34,7 @@ enum class ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
 enum class ElementType : int { kUndefined = 0, kString = 8 };  // Numbered as DType.
 enum class Arity : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
 enum class MemoryType : int { kHostInput = -2, kHostOutput = -1, kDefault = 0 };
+enum class OpAttrType : int { kInt = 1, kFloat = 3 };
 enum class AllocatorType : int { kDevice = 0, kArena = 1 };
 
 struct ApiBase {
@@ -81,6 +84,8 @@ struct CustomOp {
   X(26, CreateCustomOpDomain, Status*, const char*, CustomOpDomain**)                                       \
   X(27, CustomOpDomain_Add, Status*, CustomOpDomain*, const CustomOp*)                                      \
   X(28, AddCustomOpDomain, Status*, SessionOptions*, CustomOpDomain*)                                       \
+  X(49, CreateTensorWithDataAsOrtValue, Status*, const MemoryInfo*, void*, size_t, const int64_t*, size_t,  \
+    ElementType, Value**)                                                                                   \
   X(51, GetTensorMutableData, Status*, Value*, void**)                                                      \
   X(69, CreateCpuMemoryInfo, Status*, AllocatorType, MemoryType, MemoryInfo**)                              \
   X(85, KernelInfoGetAttribute_float, Status*, const KernelInfo*, const char*, float*)                      \
@@ -89,10 +94,17 @@ struct CustomOp {
   X(90, KernelContext_GetInput, Status*, const KernelContext*, size_t, const Value**)                       \
   X(91, KernelContext_GetOutput, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**)          \
   X(93, ReleaseStatus, void, Status*)                                                                       \
+  X(96, ReleaseValue, void, Value*)                                                                         \
   X(130, AddSessionConfigEntry, Status*, SessionOptions*, const char*, const char*)                         \
   X(132, ReleaseAllocator, void, Allocator*)                                                                \
   X(162, KernelInfoGetAttributeArray_float, Status*, const KernelInfo*, const char*, float*, size_t*)       \
   X(163, KernelInfoGetAttributeArray_int64, Status*, const KernelInfo*, const char*, int64_t*, size_t*)     \
+  X(211, CreateOpAttr, Status*, const char*, const void*, int, OpAttrType, OpAttr**)                        \
+  X(212, ReleaseOpAttr, void, OpAttr*)                                                                      \
+  X(213, CreateOp, Status*, const KernelInfo*, const char*, const char*, int, const char**,                 \
+    const ElementType*, int, const OpAttr* const*, int, int, int, Op**)                                     \
+  X(214, InvokeOp, Status*, const KernelContext*, const Op*, const Value* const*, int, Value* const*, int)  \
+  X(215, ReleaseOp, void, Op*)                                                                              \
   X(230, KernelInfo_GetInputCount, Status*, const KernelInfo*, size_t*)                                     \
   X(231, KernelInfo_GetOutputCount, Status*, const KernelInfo*, size_t*)                                    \
   X(233, KernelInfo_GetOutputName, Status*, const KernelInfo*, size_t, char*, size_t*)                      \

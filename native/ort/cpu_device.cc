@@ -106,9 +106,14 @@ void* CpuContext::allocate(size_t bytes) {
   return blocks_.emplace_back(block);
 }
 
+void CpuContext::multiply(const MatrixProduct& product) {
+  mat_mul_.value().run(context_, host_memory(), product);
+}
+
 CpuDevice::CpuDevice(const Signature& signature, const KernelInfo* info)
     : instruction_set_(cpu::choose_instruction_set(wanted_instruction_set(info))) {
   ask_for_huge_pages(signature, info);
+  if (&signature == &SegmentMatMul::kSignature) mat_mul_.emplace(info);
 }
 
 }  // namespace segops::ort

@@ -14,6 +14,7 @@ from onnx_segops.kernels.pack_segments import pack_segments
 from onnx_segops.kernels.scatter_reduce import scatter_reduce
 from onnx_segops.kernels.scatter_softmax import scatter_softmax
 from onnx_segops.kernels.segment_ids import segment_ids
+from onnx_segops.kernels.segment_mat_mul import segment_mat_mul
 from onnx_segops.kernels.segment_reduce import segment_reduce
 from onnx_segops.kernels.segment_softmax import segment_softmax
 from onnx_segops.kernels.split_by_ref import split_by_ref
@@ -30,6 +31,7 @@ __all__ = [
     "scatter_reduce",
     "scatter_softmax",
     "segment_ids",
+    "segment_mat_mul",
     "segment_reduce",
     "segment_softmax",
     "split_by_ref",

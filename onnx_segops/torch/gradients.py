@@ -10,6 +10,7 @@ from torch import Tensor
 from onnx_segops.schemas import Signature
 from onnx_segops.torch import reduction_gradient as reduction
 from onnx_segops.torch.interpolate_gradient import interpolate_adjoint
+from onnx_segops.torch.product_gradient import outer_sums
 from onnx_segops.torch.reduction_gradient import as_leading, take, widen
 from onnx_segops.torch.tensors import flattened, grouped
 
@@ -144,6 +145,20 @@ def _segment_softmax(call: Any, grad: Tensor) -> Gradients:
     return _softmax(call.result, grad, _segment_of_rows(offsets, call.result_shape[0]), offsets.shape[0])
 
 
+def _segment_mat_mul(call: Any, grad: Tensor) -> Gradients:
+    found, offsets, ops = {}, _offsets(call, call.result_shape[0]), torch.ops.segops
+    if call.needs["data"]:
+        found["data"] = ops.segment_mat_mul.default(
+            grad, offsets, call.weights, encoding="offsets", transposed_weights=1 - call.transposed_weights
+        )
+    if call.needs["weights"]:
+        sums = outer_sums(call.data, grad, offsets)
+        found["weights"] = sums.mT if call.transposed_weights else sums
+    if call.needs.get("bias"):
+        found["bias"] = ops.segment_reduce.default(grad, offsets, encoding="offsets")
+    return found
+
+
 def _scatter_softmax(call: Any, grad: Tensor) -> Gradients:
     index = _wrapped(call.index, 0 if call.num_segments is None or call.drop_negative else call.num_segments)
     # An index's first place in sorted order stands for it: memory never depends on its size.
@@ -167,6 +182,7 @@ RULES: dict[str, Callable[..., Gradients]] = {
     "PackSegments": _pack_segments,
     "ScatterReduce": _scatter_reduce,
     "ScatterSoftmax": _scatter_softmax,
+    "SegmentMatMul": _segment_mat_mul,
     "SegmentReduce": _segment_reduce,
     "SegmentSoftmax": _segment_softmax,
     "SplitByRef": lambda _, grads: {"X": torch.cat(grads)},

@@ -53,6 +53,7 @@ SAME_NAME(Allocator)
 SAME_NAME(AllocatorType)
 SAME_NAME(CustomOp)
 SAME_NAME(ErrorCode)
+SAME_NAME(OpAttrType)
 SAME_TYPE(Arity, OrtCustomOpInputOutputCharacteristic)
 SAME_TYPE(ElementType, ONNXTensorElementDataType)
 SAME_TYPE(MemoryType, OrtMemType)
@@ -85,6 +86,8 @@ SEGOPS_PROVIDER_API_FUNCTIONS(CHECK_PROVIDER_API)
   static_assert(static_cast<int>(ours) == theirs && sizeof(ours) == sizeof(theirs))
 
 static_assert(kApiVersion == ORT_API_VERSION);
+CHECK_VALUE(OpAttrType::kInt, ORT_OP_ATTR_INT);
+CHECK_VALUE(OpAttrType::kFloat, ORT_OP_ATTR_FLOAT);
 
 CHECK_SIZE(ApiBase);
 CHECK_FIELD(ApiBase, GetApi);

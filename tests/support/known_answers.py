@@ -158,6 +158,32 @@ def _reductions():
         yield case(f"type_{t}", op, inputs, np.int32([2, 7]), np.array([2, 4], t))
 
 
+def _products():
+    op, matrices, bias = "SegmentMatMul", f([[[1], [2]], [[NAN], [NAN]], [[3], [0]]]), f([[10], [NAN], [20]])
+    rows = f([[1, 1], [2, 0], [1, 5]])
+    for t in FLOATS:
+        inputs = [rows.astype(t), i([2, 0, 1]), matrices.astype(t), bias.astype(t)]
+        yield case(f"type_{t}", op, inputs, np.array([[13], [12], [23]], t))
+    outside = [f([[NAN, 1], [2, 0], [INF, 5]]), i([1, 2, 2, 2]), matrices, bias]
+    yield case("rows_outside", op, outside, f([[0], [12], [0]]), encoding="offsets")
+    yield case("starts", op, [rows, np.int32([0, 1, 1]), matrices], f([[3], [6], [3]]), encoding="starts")
+    yield case("no_rows", op, [zeros(0, 2), i([0, 0, 0]), matrices], zeros(0, 1))
+    wide = [
+        np.arange(24, dtype=np.float32).reshape(3, 8),
+        i([2, 1]),
+        np.eye(8, dtype=np.float32).reshape(2, 4, 8),
+    ]
+    yield case(
+        "transposed", op, wide, f([[0, 1, 2, 3], [8, 9, 10, 11], [20, 21, 22, 23]]), transposed_weights=1
+    )
+    yield case("no_segments", op, [rows, i([1]), zeros(0, 2, 4)], zeros(3, 4), encoding="offsets")
+    yield case("no_columns", op, [rows, i([3]), zeros(1, 2, 0)], zeros(3, 0))
+    yield case("no_terms", op, [zeros(2, 0), i([1, 0, 1]), zeros(3, 0, 1), bias], f([[10], [20]]))
+    for t in FLOATS[2:]:
+        ones = [np.ones((1, 4096), t), i([1]), np.ones((1, 4096, 1), t)]
+        yield case(f"accumulates_wide_{t}", op, ones, np.array([[4096]], t))
+
+
 def _softmaxes():
     columns = f([[1000, -INF, NAN, INF, -INF], [1000, -INF, 0, 0, 0]])
     answer = f([[0.5, NAN, NAN, NAN, 0], [0.5, NAN, NAN, NAN, 1]])
@@ -178,4 +204,4 @@ def _softmaxes():
     yield case("no_rows", "ScatterSoftmax", [zeros(0, 3), i([])], zeros(0, 3))
 
 
-CASES = [*_packing(), *_interpolation(), *_bags(), *_reductions(), *_softmaxes()]
+CASES = [*_packing(), *_interpolation(), *_bags(), *_reductions(), *_products(), *_softmaxes()]

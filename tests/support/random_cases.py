@@ -156,6 +156,19 @@ def segment_reduce(d):
     return "SegmentReduce", inputs, {"encoding": encoding, "reduction": reduction}
 
 
+def segment_mat_mul(d):
+    """Its sums are of small multiples of 1/256, and so exact in any order."""
+    inner, columns, dtype = d.pick(0, 1, 3, 16, 33), d.pick(0, 1, 5, 16, 17, 40), d.pick(*FLOATS)
+    rows = int(d.rng.integers(d.pick(6, d.scale // max(inner, columns, 4))))
+    segments, encoding = d.segments(min(rows, d.scale // max(inner * columns, 1)))
+    rows = int(segments.sum()) if encoding == "lengths" else rows
+    count = len(segments) - (encoding == "offsets")
+    matrices, bias = d.array((count, inner, columns), dtype), d.maybe(d.array((count, columns), dtype))
+    attrs = {"encoding": encoding, "transposed_weights": d.pick(0, 1)}
+    matrices = matrices.transpose(0, 2, 1).copy() if attrs["transposed_weights"] else matrices
+    return "SegmentMatMul", [d.array((rows, inner), dtype), segments, matrices, bias], attrs
+
+
 def embedding_bag(d):
     (rows, row), dtype, size, wrap = d.rows(), d.pick(*FLOATS), d.pick(1, 5, 200), d.pick(0, 1)
     (segments, encoding), reduction = d.segments(rows), d.reduction(dtype)
@@ -228,6 +241,7 @@ MAKERS = [
     interpolate,
     merge_selected_rows,
     segment_reduce,
+    segment_mat_mul,
     embedding_bag,
     embedding_bags,
     scatter_reduce,

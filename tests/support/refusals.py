@@ -16,6 +16,7 @@ def _segments():
         "PackSegments": lambda segments: [segments, rows],
         "SegmentReduce": lambda segments: [rows, segments],
         "SegmentSoftmax": lambda segments: [rows, segments],
+        "SegmentMatMul": lambda segments: [zeros(3, 1), segments, zeros(2, 1, 1)],
         "EmbeddingBag": lambda segments: [rows, i([0, 1, 2]), segments],
     }
     for op, inputs in users.items():
@@ -105,6 +106,11 @@ def _reducing():
     yield bad("weights", op, [zeros(1, 4), *edges, zeros(1, 2)], "weights has shape [1, 2]")
     yield bad("weights_rank", op, [zeros(1), *edges, zeros(1, 1)], "weights has shape [1, 1]")
     yield bad("integer_weights", op, [i([1]), *edges, i([1])], "expected a float type with weights")
+    op, rows = "SegmentMatMul", [zeros(3, 2), i([1, 2])]
+    yield bad("matrices", op, [*rows, zeros(3, 2, 4)], "weights has shape [3, 2, 4], expected [2, 2, 4]")
+    yield bad("inner", op, [*rows, zeros(2, 4, 2)], "weights has shape [2, 4, 2], expected [2, 2, 2]")
+    yield bad("bias", op, [*rows, zeros(2, 2, 4), zeros(1, 4)], "bias has shape [1, 4], expected [2, 4]")
+    yield bad("beyond_memory", op, [zeros(2**30, 0), i([2**30]), zeros(1, 0, 2**30)], "is too large")
     yield bad("height", "MergeSelectedRows", [i([0]), zeros(1)], "expected at least -1", height=-2)
     yield bad("type", "MergeSelectedRows", [i([0]), np.uint8([1])], "values has type uint8")
 

@@ -79,6 +79,7 @@ def calls():
     yield "segment_reduce", (floats(5, 2), offsets, floats()), {"encoding": "offsets", "reduction": "max"}
     yield "segment_softmax", (floats(5, 2), offsets), {"encoding": "offsets"}
     yield "segment_ids", (lengths,), {}
+    yield "segment_mat_mul", (floats(5, 2), offsets, floats(3, 2, 3), floats(3, 3)), {"encoding": "offsets"}
     yield "embedding_bag", (floats(4, 2), rows, lengths, floats(5)), {"reduction": "mean", **wrap}
     tables = torch.randn(3, 2), torch.randn(3, 1).half()
     yield "embedding_bags", (rows, T([2, 0, 1, 2]), None, None, *tables), {"reductions": [0, 2], **wrap}
@@ -98,6 +99,7 @@ def more_calls():
     yield "scatter_softmax", (floats(3), T([-1, 4, 0]), T(5)), {"wrap_negative": 1}
     yield "segment_reduce", (floats(4, 2), T([3, 0, 1])), {"reduction": "min", "return_arg": True}
     yield "scatter_reduce", (floats(3, 2), T([2, 0, 2])), {"reduction": "max", "return_arg": True}
+    yield "segment_mat_mul", (floats(9, 2), T([7, 0, 1, 1]), floats(4, 1, 2)), {"transposed_weights": 1}
     some, drops = T([1, -1, 1, -4]), {"drop_negative": 1}
     yield "scatter_softmax", (floats(4), some, 2), drops
     yield "scatter_reduce", (floats(4, 2), some, 2), {"reduction": "max", **drops}

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "core/call.h"
+#include "core/matrix_product.h"
 
 namespace segops::cpu {
 
@@ -58,6 +59,9 @@ class Context {
     used_ += bytes;
     return reinterpret_cast<T*>(small_ + used_ - bytes);
   }
+
+  // Of float32 or float64, on all threads. Not for use inside tasks.
+  virtual void multiply(const MatrixProduct& product) = 0;
 
  protected:
   explicit Context(Call& call) : call(call) {}

@@ -221,6 +221,17 @@ class FuzzContext final : public cpu::Context {
  public:
   FuzzContext(Call& call, int fill) : cpu::Context(call), fill_(fill) {}
 
+  // Not a product, but it reads and writes the same bytes, for ASan to check.
+  void multiply(const MatrixProduct& product) override {
+    const auto hash = [&](const void* data, int64_t elements) {
+      return std::hash<std::string_view>()(
+          {static_cast<const char*>(data), size_t(elements * size_of(product.type))});
+    };
+    const size_t mixed = hash(product.left, product.rows * product.inner) ^
+                         hash(product.right, product.inner * product.columns);
+    std::memset(product.result, mixed & 63, product.rows * product.columns * size_of(product.type));
+  }
+
  private:
   void run_tasks(int64_t count, void (*task)(void*, size_t), void* state) override {
     for (int64_t i = 0; i < count; ++i) task(state, fill_ ? count - 1 - i : i);

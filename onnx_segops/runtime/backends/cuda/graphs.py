@@ -36,6 +36,9 @@ def refuse_sizes_from_data(nodes: Sequence[CheckedNode]) -> None:
     for node in nodes:
         given = {spec.name for spec, fact in zip(node.signature.inputs, node.inputs, strict=False) if fact}
         match node.signature.name:
+            case "SegmentMatMul":
+                cause = f"the sizes of the products of {node.label} depend on the data"
+                raise InvalidInputError(f"enable_cuda_graph is refused: {cause}")
             case "PackSegments" if node.attrs["max_length"] < 0:
                 fix = ": set max_length"
             case "ScatterReduce" | "GatherScatterReduce" if not given & {"num_segments", "initial"}:
