@@ -186,6 +186,13 @@ def test_a_safe_lookup_prunes_any_negative_id_and_refuses_a_row_out_of_range():
         session(optimized(name)).run(None, feeds)
 
 
+def test_row_ids_that_decrease_are_refused():
+    feeds, _ = recorded("tf_pad_value_rowids_a")["ordinary"]
+    feeds["value_rowids"][0] = feeds["value_rowids"][-1]
+    with pytest.raises(segops.InvalidInputError, match="the row ids 'value_rowids' do not decrease"):
+        session(optimized("tf_pad_value_rowids_a")).run(None, feeds)
+
+
 def first(model, op_type, skip=0):
     return [node for node in model.graph.node if node.op_type == op_type][skip]
 

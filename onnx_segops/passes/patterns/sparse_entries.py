@@ -125,7 +125,7 @@ def _strides(shape: Pattern) -> Pattern:
     return product.read(lambda facts, node: node if facts.ints(node, 1, "axes") == [1] else None)
 
 
-_NEW_STRIDES = _strides(op.Where(op.Less(v.target, 0), anything, v.target))
+_NEW_STRIDES = _strides(op.Where(op.Less(v.target, 0), anything, v.target) | v.target)
 _SPANS = op.Pad(op.Concat(op.ReduceProd(v.whole), _NEW_STRIDES, None), v.pads)
 _KEPT_SHAPE = op.Mod(column(op.MatMul(v.indices, _strides(v.shape))), _SPANS) / _NEW_STRIDES
 # SparseReshape: each entry's place in the flat tensor, and from that its new coordinates.

@@ -1,6 +1,8 @@
 import numpy as np
 import onnx_ir as ir
+from onnx import TensorProto
 
+from onnx_segops.graph.assumptions import assume
 from onnx_segops.passes.analysis.nodes import operands
 from onnx_segops.passes.analysis.shapes import TO_THE_END
 from onnx_segops.passes.analysis.sizes import Size
@@ -69,16 +71,22 @@ class RaggedToDense(Rewrite):
         if not level.by_ids and (depth or lines == self.facts[segments].rows):
             return segments, "lengths"
         if level.by_ids and (depth or not found.crops):
-            return counted(op.ScatterReduce(ones_like(self, segments), segments, self.size(lines))), "lengths"
+            return counted(self._lengths(segments, self.size(lines))), "lengths"
         require(found.crops, "the padded batch is not known to have one line per length")
-        lengths = (
-            op.ScatterReduce(ones_like(self, segments), segments)
-            if level.by_ids
-            else as_int64(self, segments)
-        )
+        lengths = self._lengths(segments, op.constant(-1)) if level.by_ids else as_int64(self, segments)
         offsets = op.CumSum(op.Concat([0], lengths, axis=0), 0)
         wanted = op.Range(0, self.size(lines + 1), 1)
         return op.Gather(offsets, at_most(self, wanted, op.Size(lengths))), "offsets"
+
+    def _lengths(self, ids: ir.Value, count: ir.Value) -> ir.Value:
+        """Counts the rows of each line. Unsorted ids would put rows into other lines, so they are refused."""
+        op, place = self.op, f"{self.node.outputs[0].name}, {len(self.op.nodes)}"
+        falls = op.Less(op.Slice(ids, [1], [TO_THE_END]), op.Slice(ids, [0], [-1]))
+        violation = op.ReduceSum(op.Cast(falls, to=TensorProto.INT64), keepdims=0)
+        passed = assume(
+            op, f"the row ids '{ids.name}' do not decrease", violation, lambda text: f"{text} {place}"
+        )
+        return op.ScatterReduce(ones_like(self, ids), ids, op.Add(count, passed))
 
     def _with_width(self, packed: ir.Value, width: Size, padding: ir.Value | None) -> ir.Value:
         """Crops or pads the lines to a width that is known only when the model runs."""
