@@ -17,7 +17,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.torch import internals
-from onnx_segops.torch.inputs import Inputs
+from onnx_segops.torch.inputs import Inputs, copied
 from onnx_segops.torch.tensors import as_array, to_tensor
 
 # Relative to an element, plus as much relative to a typical element, for those that cancel to nearly zero.
@@ -38,9 +38,11 @@ class Eager:
         )
 
     def __call__(self, inputs: Inputs) -> list[torch.Tensor]:
-        args, kwargs = inputs.map(torch.clone).call()
-        with torch.no_grad(), torch.random.fork_rng([]), self._scratch_state():
+        args, kwargs = inputs.map(copied).call()
+        # Gradients stay on, for a model that takes them itself.
+        with torch.random.fork_rng([]), self._scratch_state():
             results = internals.tree_leaves(self._module(*args, **kwargs))
+        results = [part for result in results for part in _dense(result)]
         return [_real(result) for result in results if isinstance(result, torch.Tensor | int | float)]
 
     def attempt(self, inputs: Inputs) -> list[torch.Tensor] | None:
@@ -53,7 +55,10 @@ class Eager:
     @contextlib.contextmanager
     def _scratch_state(self) -> Iterator[None]:
         saved = [(vars(layer), dict(vars(layer))) for layer in self._module.modules()]
+        gradients = [(weight, weight.grad) for weight in self._module.parameters()]
         try:
+            for weight, _ in gradients:
+                weight.grad = None
             for state, before in saved:
                 state.update({k: copy.copy(v) for k, v in before.items() if isinstance(v, dict | list | set)})
                 state["_buffers"].update(
@@ -61,6 +66,8 @@ class Eager:
                 )
             yield
         finally:
+            for weight, gradient in gradients:
+                weight.grad = gradient
             for state, before in saved:
                 state.clear()
                 state.update(before)
@@ -150,6 +157,11 @@ class Comparison(contextlib.AbstractContextManager["Comparison"]):
                     f"first at {list(at)}: {ours[at].item():.7g}, where eager has {theirs[at].item():.7g}"
                 )
         return None
+
+
+def _dense(result: Any) -> tuple[Any, ...]:
+    is_jagged = isinstance(result, torch.Tensor) and result.layout == torch.jagged
+    return (result.values(), result.offsets()) if is_jagged else (result,)
 
 
 def _real(value: Any) -> torch.Tensor:

@@ -14,6 +14,11 @@ from onnx_segops.torch import internals
 Axis = tuple[int, int]
 
 
+def copied(tensor: torch.Tensor) -> torch.Tensor:
+    """A leaf, by which a model can take a gradient if it can by the original."""
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
 @dataclass(frozen=True)
 class Inputs:
     leaves: list[Any]
@@ -21,7 +26,13 @@ class Inputs:
 
     @staticmethod
     def exactly(args: Any, kwargs: Mapping[str, Any] | None) -> "Inputs":
-        return Inputs(*internals.tree_flatten((tuple(args), dict(kwargs or {}))))
+        inputs = Inputs(*internals.tree_flatten((tuple(args), dict(kwargs or {}))))
+        if any(tensor.is_nested for tensor in inputs.tensors().values()):
+            raise InvalidInputError(
+                "a nested tensor cannot be an input: take its values and offsets, and call "
+                "torch.nested.nested_tensor_from_jagged in forward"
+            )
+        return inputs
 
     @staticmethod
     def of(args: Any, kwargs: Mapping[str, Any] | None, module: Any) -> "Inputs":
@@ -61,7 +72,7 @@ class Inputs:
         def distinct(tensor: torch.Tensor) -> torch.Tensor:
             is_repeated = id(tensor) in seen
             seen.add(id(tensor))
-            return tensor.detach().clone() if is_repeated else tensor
+            return copied(tensor) if is_repeated else tensor
 
         return self.map(distinct)
 
@@ -77,6 +88,8 @@ class Inputs:
                 leaves[position] = tensor.index_select(axis, torch.arange(size, device=tensor.device) % had)
             else:
                 leaves[position] = tensor.new_zeros(*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+        for position, tensor in self.tensors().items():
+            leaves[position].requires_grad_(tensor.requires_grad)
         return replace(self, leaves=leaves)
 
 

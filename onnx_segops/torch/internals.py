@@ -385,3 +385,71 @@ def remembering_lines() -> contextlib.AbstractContextManager[Any]:
         return traceback.StackSummary.from_list([f for f in own if not f.filename.startswith(_TRACERS)])
 
     return mock.patch(".".join(_FRAMES), kept)
+
+
+SEGMENT_REDUCE_BACKWARD = _find("torch", "ops.aten._segment_reduce_backward.default")
+check = _find("torch", "_check")
+TOLIST = "torch._subclasses.fake_tensor:FakeTensor.tolist"
+_find(*TOLIST.partition(":")[::2])
+_make_fx = _find("torch.export._trace", "make_fx")
+# Every way to take a derivative passes through one of these.
+_DIFFERENTIATING = {
+    f"{module}.{name}": _find(module, name)
+    for module, name in (
+        ("torch.autograd", "_engine_run_backward"),
+        ("torch._functorch.eager_transforms", "grad_increment_nesting"),
+        ("torch._functorch.eager_transforms", "jvp_increment_nesting"),
+    )
+}
+SingleLevelFunction = _find("torch.autograd.function", "_SingleLevelFunction")
+single_level_functions = _find("torch._functorch.utils", "enable_single_level_autograd_function")
+transforms_are_active = _find("torch._C", "_are_functorch_transforms_active")
+autograd_kernel = _find("torch._library.autograd", "make_autograd_impl", ("op", "info"))
+_below_autograd = _find("torch._C", "_AutoDispatchBelowAutograd")
+_AFTER_AUTOGRAD = _find("torch._C", "_after_autograd_keyset")
+_ALL_DECOMPOSITIONS = _find("torch._decomp", "decomposition_table")
+_COMPOSITE = _find("torch._C", "DispatchKey.CompositeImplicitAutograd")
+_forward_mode = _find("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
+
+
+@contextlib.contextmanager
+def instead_of_derivatives(call: Callable[..., Any]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name in _DIFFERENTIATING:
+            stack.enter_context(mock.patch(name, call))
+        yield
+
+
+def tracing_below_autograd(
+    decompositions: dict[Any, Callable[..., Any]], around: Callable[[Any], Any]
+) -> contextlib.AbstractContextManager[Any]:
+    """``torch.export`` records the operators that reach the kernels, and not those that the model calls.
+
+    What is traced is ``around(model)``. The exporter would leave some backward operators undecomposed.
+    """
+    backward = {
+        overload: parts for overload, parts in _ALL_DECOMPOSITIONS.items() if "backward" in str(overload)
+    }
+
+    def make_fx(function: Any, **options: Any) -> Any:
+        options |= {"pre_dispatch": False, "decomposition_table": backward | decompositions}
+        return _make_fx(around(function), **options)
+
+    return mock.patch("torch.export._trace.make_fx", make_fx)
+
+
+def call_composite(overload: Any, *args: Any, **kwargs: Any) -> Any:
+    """The operator's own definition in other operators, even while a decomposition stands in for it."""
+    return overload._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def call_as_traced(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """From a replacement: with the changes that torch itself makes to the call while it traces."""
+    function, args, kwargs = _override(None, function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def call_next_level(overload: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    """From an operator's autograd kernel. An outer transform of ``torch.func`` may differentiate it again."""
+    with torch.enable_grad(), _forward_mode(True), _below_autograd():
+        return overload.redispatch(keys & _AFTER_AUTOGRAD, *args, **kwargs)

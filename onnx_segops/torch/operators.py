@@ -18,6 +18,7 @@ from onnx_segops.schemas import SIGNATURES, Signature
 from onnx_segops.schemas.signature import Attribute, Input
 from onnx_segops.torch import eager, fake, gradients
 from onnx_segops.torch.tensors import flattened
+from onnx_segops.torch.transforms import support_transforms
 
 _ATTRIBUTE_TYPES = {
     "int": "int",
@@ -76,12 +77,14 @@ def _define(signature: Signature, overload: str) -> Any:
         name, returning(signature, eager.run), mutates_args=(), schema=schema
     )
     definition.register_fake(returning(signature, fake.run))
+    defined = getattr(getattr(torch.ops.segops, function_name), overload)
     if signature.name in gradients.RULES:
         definition.register_autograd(
             functools.partial(gradients.backward, signature),
             setup_context=functools.partial(gradients.save, signature),
         )
-    return getattr(getattr(torch.ops.segops, function_name), overload)
+        support_transforms(signature, defined, definition)
+    return defined
 
 
 def _overloads(signature: Signature) -> dict[str, Any]:

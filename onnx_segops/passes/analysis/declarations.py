@@ -59,7 +59,7 @@ class Declarations:
     def of(self, value: ir.Value, checked: Trust = Trust.NOTHING) -> Inferred:
         element_type = int((value.dtype if isinstance(value.type, ir.TensorType) else None) or UNKNOWN)
         producer = value.producer()
-        if value.shape is None:
+        if value.shape is None or isinstance(value.type, ir.SequenceType):
             return element_type, None
         if value in self.inputs:
             checked = Trust.NUMBERS
