@@ -82,6 +82,11 @@ FAMILIES = {
             end_ = Gather(offsets, next_) ids_ = Slice(source, start_, end_) m_ = Gather(before, ids_)
             row_ = ReduceSum<keepdims = 0>(m_, first) on_ = Identity(go_) }>"""
     ),
+    "many tables": Family(
+        """a_ = ai.segops.EmbeddingBag(h0, source, offsets) b_ = ai.segops.EmbeddingBag(x, index, offsets)
+        c_ = ai.segops.EmbeddingBag(h0, index, offsets) both_ = Concat<axis = 1>(a_, b_)
+        sum_ = ReduceSum(both_) scaled_ = Mul(c_, sum_) after = Add(before, scaled_)"""
+    ),
     "functions": Family(
         "after = local.Layer_(before, rows, x)",
         f"""<domain: "local", opset_import: ["": 18]> Layer_ (h, to, m) => (y) {{

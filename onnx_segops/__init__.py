@@ -9,6 +9,7 @@ from onnx_segops.graph.authoring import make_model, make_node
 from onnx_segops.kernels.reference import ReferenceEvaluator, reference_ops
 from onnx_segops.passes.lower import lower, make_portable
 from onnx_segops.passes.optimize import diagnose, optimize
+from onnx_segops.passes.tables.quantizing import quantize_tables
 from onnx_segops.passes.tap import tap
 from onnx_segops.runtime.library import get_library_path
 from onnx_segops.runtime.session import InferenceSession
@@ -35,6 +36,7 @@ __all__ = [
     "make_portable",
     "models",
     "optimize",
+    "quantize_tables",
     "reference_ops",
     "tap",
 ]

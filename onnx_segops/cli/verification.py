@@ -54,6 +54,39 @@ def verify(
         )
 
 
+def measure_drift(
+    exact: tuple[onnx.ModelProto, Path],
+    quantized: tuple[onnx.ModelProto, Path],
+    files: Sequence[Path],
+    tolerance: float | None,
+) -> None:
+    """Says how far quantized tables move the outputs, and raises only past a given tolerance.
+
+    Each model comes with the file beside which its weights lie.
+    """
+    before, after = (open_session(*pair, _options(), "cpu") for pair in (exact, quantized))
+    for file in files:
+        feeds = read_feeds([("", file)], before)
+        found = _results(after, feeds, f"the quantized model fails on '{file}'")
+        click.echo(f"With quantized tables, on {click.format_filename(file)}:")
+        for arg, a, b in zip(before.get_outputs(), found, before.run(None, feeds), strict=False):
+            label, difference = f"output '{arg.name}'", _difference(a, b, tolerance or 0)
+            if difference is not None and tolerance is not None:
+                raise InvalidInputError(f"mismatch on '{file}': {label} {difference}. Nothing was written")
+            click.echo(f"  {label} {_largest_difference(a, b) or difference or 'is unchanged'}")
+
+
+def _largest_difference(found: Any, expected: Any) -> str | None:
+    if not isinstance(expected, np.ndarray) or expected.dtype.name not in _TOLERANCES:
+        return None
+    if found.shape != expected.shape or not (finite := np.isfinite(expected)).any():
+        return None
+    found, expected = found[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return (
+        f"differs by up to {np.abs(found - expected).max():.3g}, in values up to {np.abs(expected).max():.3g}"
+    )
+
+
 def _options() -> ort.SessionOptions:
     options = Bench(threads=1).options()
     options.log_severity_level = 4

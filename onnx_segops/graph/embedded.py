@@ -37,6 +37,11 @@ def is_embedded(location: str) -> bool:
     return location.startswith(_MARK)
 
 
+def embedded_location(name: str) -> str:
+    """The location of a tensor that lies in that file, and is to be written back into its model."""
+    return _MARK + name
+
+
 def without_weights(path: Path) -> bytes:
     """The file's encoding, in which each large tensor says where in that file its bytes lie."""
     if path.stat().st_size <= _LARGEST_PARSED or not path.name.isprintable():
@@ -48,7 +53,7 @@ def without_weights(path: Path) -> bytes:
                 range(len(data)),
                 "model",
                 lambda span: len(span) > _LARGEST_PARSED,
-                lambda span: [_cut(data, span, _MARK + path.name)],
+                lambda span: [_cut(data, span, embedded_location(path.name))],
             )
         except (LookupError, RecursionError):  # It is damaged, and protobuf will say so.
             return data[:]

@@ -33,6 +33,7 @@ from onnx_segops.passes.rewrite.driver import Rewriter
 from onnx_segops.passes.rewrite.repairing import Repairer, hazards_of, sightings
 from onnx_segops.passes.rewrite.rule import Stage
 from onnx_segops.passes.rewrite.rules import REWRITES
+from onnx_segops.passes.tables import merging, quantizing
 from onnx_segops.schemas import DOMAIN
 
 _log = logging.getLogger(__name__)
@@ -46,18 +47,24 @@ class Outcome:
     findings: list[Finding]
 
 
-def optimize(model: ModelSource, *, repair: bool = False) -> onnx.ModelProto:
+def optimize(
+    model: ModelSource, *, repair: bool = False, quantize_tables: str | None = None
+) -> onnx.ModelProto:
     """A copy of the model in which slow spellings of segment operations are replaced by our operators.
 
     It gives the same results on valid input. External data is not loaded, and stays where it is.
 
     With ``repair``, a faulty export gets the meaning that it had in its framework. Each repair is logged as a
     warning, and so is each ``wrong`` finding that remains.
+
+    ``quantize_tables`` is "int8" or "int4": it ends with the function of that name, and logs its reports.
     """
     outcome = rewrite(model, repair)
     for finding in outcome.findings:
         if repair and finding.kind in ("repaired", "wrong"):
             _log.warning("%s", finding)
+    if quantize_tables is not None:
+        return quantizing.logged(outcome.model or read_model(model), folder_of(model), quantize_tables)
     if outcome.model is not None:
         return outcome.model
     return read_model(model) if (given := parsed_model(model)) is None else copy_of(given)
@@ -110,7 +117,9 @@ def _dismissal(job: _Job) -> list[Finding] | None:
     """The findings, if the model is not worth a search or cannot be searched."""
     analyse(inline_users(job.proto))
     operators = {node.op_type for node in model_nodes(job.proto)}
-    if not any(rule.pattern.may_match(operators) for rule in (*REWRITES, *hazards_of(job.origin))):
+    if not (
+        _may_match(operators) or any(rule.pattern.may_match(operators) for rule in hazards_of(job.origin))
+    ):
         return []
     for node in model_nodes(job.proto):
         if any(given.HasField("sparse_tensor") or given.sparse_tensors for given in node.attribute):
@@ -120,6 +129,8 @@ def _dismissal(job: _Job) -> list[Finding] | None:
 
 
 def _may_match(operators: Set[str]) -> bool:
+    if not merging.TRIGGERS.isdisjoint(operators):
+        return True
     return any(rule.pattern.may_match(operators) for rule in REWRITES)
 
 
@@ -200,5 +211,6 @@ class _Attempt:
                 if rewriter.sweep(rule for rule in REWRITES if rule.stage is stage):
                     tidying.remove_unneeded(self._model, self._facts)
                     tidying.inline_decided_branches(self._model, self._facts)
+        self.changes += merging.merge_bags(self._model, self._facts)
         self.findings += rewriter.findings()
         self.changes += rewriter.count

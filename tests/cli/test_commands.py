@@ -28,10 +28,10 @@ def test_optimize_verifies_and_reports():
     np.savez("inputs.npz", **FEEDS)
     np.savez("edge.npz", **recorded(NAME, "edge")[0])
     text = command("optimize", SOURCE, "out.onnx", "--verify", "inputs.npz", "--verify", "edge.npz")
-    assert text.count("-> ai.segops.EmbeddingBag") == 4
+    assert text.count(" and 3 more -> ai.segops.EmbeddingBags [bag-loop, many-tables]") == 1
     assert text.count("the results match") == text.count(" before and ") == 2
     assert "an empty bag gives -inf" in text
-    assert ours(onnx.load("out.onnx")) == {"EmbeddingBag": 4}
+    assert ours(onnx.load("out.onnx")) == {"EmbeddingBags": 1}
 
 
 def test_a_mismatch_writes_nothing(monkeypatch, tmp_path):
@@ -39,8 +39,8 @@ def test_a_mismatch_writes_nothing(monkeypatch, tmp_path):
 
     def faulty(source, repair):
         outcome = real(source, repair)
-        bag = next(node for node in outcome.model.graph.node if node.op_type == "EmbeddingBag")
-        next(attribute for attribute in bag.attribute if attribute.name == "reduction").s = b"min"
+        bag = next(node for node in outcome.model.graph.node if node.op_type == "EmbeddingBags")
+        next(attribute for attribute in bag.attribute if attribute.name == "reductions").ints[0] = 3
         return outcome
 
     monkeypatch.setattr(optimize_command, "rewrite", faulty)
@@ -103,7 +103,7 @@ def test_external_data_goes_with_the_output(tmp_path, one_file):
     for path in (tmp_path / "a").iterdir():
         path.unlink()
     assert sorted(path.name for path in (tmp_path / "b").iterdir()) == ["out.onnx", "out.onnx.data"]
-    assert ours(onnx.load("b/out.onnx")) == {"EmbeddingBag": 4}
+    assert ours(onnx.load("b/out.onnx")) == {"EmbeddingBags": 1}
     command("lower", "b/out.onnx", "plain.onnx")
     assert_same(session("b/out.onnx").run(None, feeds), expected)
     assert_same(run_stock("plain.onnx", feeds), expected)

@@ -16,7 +16,7 @@ from tests.support.stock import run_stock
 TWO_STEPS = {"GatherScatterReduce": 2}
 BECOMES = {
     "bag": {"EmbeddingBag": 1},
-    "dlrm": {"EmbeddingBag": 4},
+    "dlrm": {"EmbeddingBags": 1},
     "gcn": {**TWO_STEPS, "ScatterReduce": 1},
     "sage": TWO_STEPS,
     "gat": {**TWO_STEPS, "ScatterSoftmax": 2},

@@ -105,7 +105,7 @@ def test_dlrm(dtype):
     other = batch([3, 1, 2])
     other[2][1] = torch.tensor([0, 0, 5], dtype=dtype)  # One tensor stood for four inputs in the example.
     ops = check_export(Dlrm(), *map(batch, [*LENGTHS, [0, 0]]), other)
-    assert (ops["segops.EmbeddingBag"], ops["Loop"]) == (4, 0)
+    assert (ops["segops.EmbeddingBags"], ops["segops.EmbeddingBag"], ops["Loop"]) == (1, 0, 0)
 
 
 def test_sums_by_lengths():

@@ -58,14 +58,16 @@ def test_embedding_bag(dtype):
     batches = [
         (torch.randint(3, (sum(n),), dtype=dtype), offsets_of(n, dtype), numbers(sum(n))) for n in LENGTHS
     ]
-    assert check_export(bags, *batches)["segops.EmbeddingBag"] == 10
+    ops = check_export(bags, *batches)
+    assert (ops["segops.EmbeddingBags"], ops["segops.EmbeddingBag"], ops["Loop"]) == (1, 0, 0)
 
 
 def test_embedding_bag_modules_on_rectangular_input():
     layers = torch.nn.EmbeddingBag(9, 4, mode="sum"), torch.nn.EmbeddingBag(9, 4, mode="max", padding_idx=2)
     module = Function(lambda weighted, padded, ids, w: (weighted(ids, None, w), padded(ids)), *layers)
     batches = [(torch.randint(9, shape), numbers(*shape)) for shape in [(3, 2), (5, 7), (1, 1)]]
-    assert check_export(module, *batches)["segops.EmbeddingBag"] == 2
+    ops = check_export(module, *batches)
+    assert (ops["segops.EmbeddingBags"], ops["segops.EmbeddingBag"], ops["Loop"]) == (1, 0, 0)
 
 
 def test_embedding_bag_scratch_results_are_refused():

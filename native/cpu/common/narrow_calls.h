@@ -38,6 +38,14 @@ bool prefers_avx2(const Op&, const Call& call) {
   }
 }
 
+inline bool prefers_avx2(const EmbeddingBags& op, const Call& call) {
+  for (size_t position = op.kTensors; position < call.input_count(); ++position) {
+    const Tensor& tensor = call.input(position);
+    if (tensor.width() > 8 && tensor.type != DType::kInt32 && tensor.type != DType::kInt64) return false;
+  }
+  return true;
+}
+
 // Shrinking picks elements one by one, which is slower in wide vectors.
 inline bool prefers_avx2(const Interpolate& op, const Call& call) {
   const Geometry g = InterpolatePlan(op, call).geometry;

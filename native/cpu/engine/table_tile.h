@@ -26,6 +26,13 @@ struct FloatRows {
   }
 };
 
+// Rows of one float32, as the wide part of a recommender has. A whole vector would often cross a cache line.
+struct FloatColumn : FloatRows<float> {
+  static SEGOPS_INLINE void decode(const char* from, Floats* values) {
+    values[0] = splat<Floats>(read<float>(from));
+  }
+};
+
 template <int kBits>
 struct QuantizedRows {
   using Element = uint8_t;
@@ -213,8 +220,10 @@ void choose_passes(Table& table) {
 }
 
 inline void choose_pool(Table& table, RowFormat format) {
+  const bool is_sum = table.reduction == Reduction::kSum || table.reduction == Reduction::kMean;
+  if (format == RowFormat::kFloat32 && is_sum && table.width == 1)
+    return choose_passes<FloatColumn, true, 1>(table);
   const auto choose = [&](auto rows) {
-    const bool is_sum = table.reduction == Reduction::kSum || table.reduction == Reduction::kMean;
     is_sum ? choose_passes<decltype(rows), true>(table) : choose_passes<decltype(rows), false>(table);
   };
   if (format == RowFormat::kFloat32) return choose(FloatRows<float>{});

@@ -141,7 +141,10 @@ Work lay_out(Context& context, const BagsPlan& plan, const std::vector<Runs>& ow
       table.ahead = std::clamp<int64_t>(kBytesAhead / pass_bytes, 8, 32);
     }
     bag += lookup.count;
-    cost += static_cast<double>(offsets[bag] - start + lookup.count) * static_cast<double>(lookup.row_bytes);
+    // Rows often come from the cache, at three times the speed that a task's size reckons with. A narrow one
+    // takes as long as a wider one would.
+    const int64_t row_cost = greater<int64_t>(lookup.row_bytes, lesser<int64_t>(lookup.width * 16, 128)) / 3;
+    cost += static_cast<double>(offsets[bag] - start + lookup.count) * static_cast<double>(row_cost);
   }
   work.row_cost = bags ? static_cast<int64_t>(cost / static_cast<double>(offsets[bags] + bags)) : 0;
   return work;

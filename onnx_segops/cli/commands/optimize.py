@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -6,10 +7,12 @@ import click
 
 from onnx_segops.cli.display import print_findings, print_json
 from onnx_segops.cli.files import EXISTING_FILE, NEW_FILE, check_target, report_written, write_model
+from onnx_segops.cli.tables import write_quantized
 from onnx_segops.cli.verification import verify
 from onnx_segops.graph.files import ModelFile
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.optimize import rewrite
+from onnx_segops.passes.tables.quantizing import PRECISIONS
 
 
 @click.command("optimize")
@@ -29,6 +32,13 @@ from onnx_segops.passes.optimize import rewrite
     help="The relative difference that --verify allows between floats.  [default: 1e-4 for float32]",
 )
 @click.option(
+    "--quantize-tables",
+    "precision",
+    type=click.Choice(list(PRECISIONS)),
+    help="Store the bags' tables in FBGEMM's row-wise layout. --verify then also says how far that moves "
+    "the outputs, and holds them to --tolerance if it is given.",
+)
+@click.option(
     "--portable", is_flag=True, help="Embed standard forms, so that stock onnxruntime runs TARGET too."
 )
 @click.option(
@@ -45,6 +55,7 @@ def command(
     target: Path,
     inputs: tuple[Path, ...],
     tolerance: float | None,
+    precision: str | None,
     portable: bool,
     repair: bool,
     as_json: bool,
@@ -69,9 +80,17 @@ def command(
                     "The original is wrong, so --verify compares with it as repaired, before any rewrite."
                 )
             verify(given, model, inputs, tolerance, repaired)
-        write_model(model, source, target)
+        more = {}
+        if precision:
+            tables = write_quantized(model, source, target, precision, inputs, tolerance)
+            more["tables"] = [*map(dataclasses.asdict, tables)]
+        else:
+            write_model(model, source, target)
         report_written(target)
     if as_json:
         print_json(
-            outcome.findings, model=click.format_filename(source), written=click.format_filename(target)
+            outcome.findings,
+            model=click.format_filename(source),
+            written=click.format_filename(target),
+            **more,
         )
