@@ -28,6 +28,7 @@ _INPUTS: dict[str, tuple[np.ndarray, ...]] = {
     "scatter_reduce": (_ROWS, _IDS),
     "gather_scatter_reduce": (_ROWS, _IDS[::-1].copy(), _IDS),
     "scatter_softmax": (_ROWS, _IDS),
+    "search_sorted": (np.sort(_ROWS[0]), _ROWS[:, 0].copy()),
 }
 
 

@@ -237,3 +237,41 @@ def scatter_softmax(
 ) -> onnx.ModelProto:
     shapes: list[Axes | None] = [["T", *row_shape], ["T"], _scalar(num_segments)]
     return _one_node("ScatterSoftmax", shapes, attrs, dtype, index_dtype)
+
+
+def search_sorted(
+    *, dtype: DTypeLike = np.float32, leading_shape: Axes = (), **attrs: Any
+) -> onnx.ModelProto:
+    """``leading_shape`` gives the axes before the last, in both inputs."""
+    return _one_node("SearchSorted", [[*leading_shape, "N"], [*leading_shape, "M"]], attrs, dtype)
+
+
+def neighbors(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    width: Dim = "D",
+    segments: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    """With neither ``k`` nor ``radius``, k is 16."""
+    clouds = _segments(attrs) if segments else None
+    attrs = attrs if attrs.keys() & {"k", "radius"} else {"k": 16, **attrs}
+    return _one_node("Neighbors", [["P", width], ["Q", width], clouds, clouds], attrs, dtype, index_dtype)
+
+
+def farthest_points(
+    *,
+    dtype: DTypeLike = np.float32,
+    index_dtype: DTypeLike = np.int64,
+    width: Dim = "D",
+    segments: bool = False,
+    counts: bool = False,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    shapes: list[Axes | None] = [
+        ["P", width],
+        _segments(attrs) if segments else None,
+        ["N"] if counts else None,
+    ]
+    return _one_node("FarthestPoints", shapes, attrs, dtype, index_dtype)

@@ -16,12 +16,18 @@ struct SegmentsPlan {
   Encoding encoding;
   int64_t rows;  // that the segments divide, or kAnyRows
   const char* rows_of;
+  const char* name;
 
   SegmentsPlan(const Tensor& segments, Encoding encoding, int64_t rows = kAnyRows,
-               const char* rows_of = "data")
-      : values(segments.indices()), size(segments.rows()), encoding(encoding), rows(rows), rows_of(rows_of) {
+               const char* rows_of = "data", const char* name = "segments")
+      : values(segments.indices()),
+        size(segments.rows()),
+        encoding(encoding),
+        rows(rows),
+        rows_of(rows_of),
+        name(name) {
     if (encoding == Encoding::kOffsets && size == 0) {
-      fail({"segments is empty, expected N+1 offsets for N segments"});
+      fail({name, " is empty, expected N+1 offsets for N segments"});
     }
   }
 
@@ -34,16 +40,16 @@ struct SegmentsPlan {
   }
 
   [[noreturn]] void refuse(int64_t position, int64_t value, int64_t previous) const {
-    const std::string found = "segments[" + std::to_string(position) + "] is " + std::to_string(value);
+    const std::string found = name + ("[" + std::to_string(position)) + "] is " + std::to_string(value);
     if (encoding == Encoding::kLengths) fail({found, ", expected a length of at least 0"});
     if (value >= previous) fail({found, ", expected at most ", rows, " (the rows of ", rows_of, ")"});
     fail({found, ", expected at least ", previous, position ? " (offsets never decrease)" : ""});
   }
 
   void check_sum(int64_t sum, bool overflowed) const {
-    if (overflowed) fail({"segments has lengths that sum to more than ", INT64_MAX});
+    if (overflowed) fail({name, " has lengths that sum to more than ", INT64_MAX});
     if (rows != kAnyRows && sum != rows) {
-      fail({"segments has lengths that sum to ", sum, ", expected ", rows, " (the rows of ", rows_of, ")"});
+      fail({name, " has lengths that sum to ", sum, ", expected ", rows, " (the rows of ", rows_of, ")"});
     }
   }
 };

@@ -34,7 +34,7 @@ class Builder:
             values.pop()
         given = {name: value for name, value in attributes.items() if value is not None}
         domain = DOMAIN if op_type in SIGNATURES else ""
-        results = [ir.Value(name=self._namer(op_type)) for _ in range(outputs)]
+        results = [self.new_value(op_type) for _ in range(outputs)]
         self.nodes.append(
             ir.node(op_type, values, given, domain=domain, outputs=results, name=results[0].name)
         )
@@ -46,6 +46,9 @@ class Builder:
 
     def protos(self) -> list[onnx.NodeProto]:
         return [ir.serde.serialize_node(node) for node in self.nodes]
+
+    def new_value(self, stem: str) -> ir.Value:
+        return ir.Value(name=self._namer(stem))
 
     def constant(self, value: Any, element_type: int | None = None) -> ir.Value:
         dtype = getattr(value, "dtype", np.int64) if element_type is None else DTYPES[element_type]

@@ -6,13 +6,16 @@ operator needs; arrays must have it already.
 
 from onnx_segops.kernels.embedding_bag import embedding_bag
 from onnx_segops.kernels.embedding_bags import embedding_bags
+from onnx_segops.kernels.farthest_points import farthest_points
 from onnx_segops.kernels.fetch import fetch
 from onnx_segops.kernels.gather_scatter_reduce import gather_scatter_reduce
 from onnx_segops.kernels.interpolate import interpolate
 from onnx_segops.kernels.merge_selected_rows import merge_selected_rows
+from onnx_segops.kernels.neighbors import neighbors
 from onnx_segops.kernels.pack_segments import pack_segments
 from onnx_segops.kernels.scatter_reduce import scatter_reduce
 from onnx_segops.kernels.scatter_softmax import scatter_softmax
+from onnx_segops.kernels.search_sorted import search_sorted
 from onnx_segops.kernels.segment_ids import segment_ids
 from onnx_segops.kernels.segment_mat_mul import segment_mat_mul
 from onnx_segops.kernels.segment_reduce import segment_reduce
@@ -23,13 +26,16 @@ from onnx_segops.kernels.unpack_segments import unpack_segments
 __all__ = [
     "embedding_bag",
     "embedding_bags",
+    "farthest_points",
     "fetch",
     "gather_scatter_reduce",
     "interpolate",
     "merge_selected_rows",
+    "neighbors",
     "pack_segments",
     "scatter_reduce",
     "scatter_softmax",
+    "search_sorted",
     "segment_ids",
     "segment_mat_mul",
     "segment_reduce",

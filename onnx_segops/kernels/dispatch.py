@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.kernels.limits import check_output_size, out_of_memory
+from onnx_segops.kernels.limits import OUTPUT_LIMIT, check_output_size, out_of_memory
 from onnx_segops.schemas import DOMAIN, Signature
 from onnx_segops.schemas.facts import Fact
 from onnx_segops.schemas.signature import Input, TypeVariable, one_of_types
@@ -64,7 +64,9 @@ def run(
         facts = signature.infer(given, parsed, None if signature.outputs[-1].variadic else kept)[:kept]
         outputs = [(cast(tuple[int, ...], fact.shape), DTYPES[fact.element_type]) for fact in facts]
         for position, (shape, dtype) in enumerate(outputs):
-            check_output_size(signature.output(position).name, shape, dtype.itemsize, limit)
+            if all(isinstance(dim, int) for dim in shape):
+                check_output_size(signature.output(position).name, shape, dtype.itemsize, limit)
+        OUTPUT_LIMIT.set(limit)
         # Empty tensors can have more rows than a body could list.
         if all(0 in shape for shape, _ in outputs):
             return tuple(np.empty(shape, dtype) for shape, dtype in outputs)

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from onnx_segops.errors import InvalidInputError
@@ -11,6 +12,8 @@ from onnx_segops.schemas.facts import format_shape
 from onnx_segops.schemas.types import INT64_MAX
 
 LIMIT_ENTRY = "segops.max_output_bytes"
+# That entry's value in the running call, for a body that alone can find the size of its output.
+OUTPUT_LIMIT: ContextVar[int | None] = ContextVar("OUTPUT_LIMIT", default=None)
 _BLOCK_ELEMENTS = 1 << 20
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

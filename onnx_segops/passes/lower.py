@@ -143,6 +143,8 @@ def _needed(nodes: list[ir.Node], names: set[str]) -> list[ir.Node]:
     kept = []
     for node in reversed(nodes):
         if any(value.name in names for value in node.outputs):
-            names.update(value.name or "" for value in node.inputs if value is not None)
+            bodies = (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
+            for reader in (node, *(inner for body in bodies for inner in body.all_nodes())):
+                names.update(value.name or "" for value in reader.inputs if value is not None)
             kept.append(node)
     return kept[::-1]

@@ -40,26 +40,28 @@ class Segments:
     lengths: np.ndarray | None = None
 
 
-def describe(segments: Fact, encoding: str, rows: Dim = None, rows_of: str = "data") -> Segments:
+def describe(
+    segments: Fact, encoding: str, rows: Dim = None, rows_of: str = "data", name: str = "segments"
+) -> Segments:
     """Checks what is known of ``segments`` against the ``rows`` that it divides, if those are known."""
     size = segments.dim(0)
     if encoding == "offsets" and size == 0:
-        raise InvalidInputError("segments is empty, expected N+1 offsets for N segments")
+        raise InvalidInputError(f"{name} is empty, expected N+1 offsets for N segments")
     if segments.value is None:
         if encoding == "lengths" and size == 0 and isinstance(rows, int):
-            _check_sum(0, rows, rows_of)
+            _check_sum(0, rows, rows_of, name)
         if encoding == "offsets":
             return Segments(size - 1 if isinstance(size, int) else fresh())
         return Segments(fresh() if size is None else size)
 
     values = segments.value.astype(np.int64)
     if encoding == "lengths":
-        require_all("segments", values, values >= 0, "a length of at least 0")
+        require_all(name, values, values >= 0, "a length of at least 0")
         if isinstance(rows, int):
-            _check_sum(total(values), rows, rows_of)
+            _check_sum(total(values, name), rows, rows_of, name)
         return Segments(len(values), values)
 
-    _check_offsets(values, rows if isinstance(rows, int) else None, rows_of)
+    _check_offsets(values, rows if isinstance(rows, int) else None, rows_of, name)
     if encoding == "starts" and not isinstance(rows, int):
         return Segments(len(values))
     lengths = np.diff(offsets_of(values, encoding, rows if isinstance(rows, int) else 0))
@@ -74,21 +76,21 @@ def offsets_of(segments: np.ndarray, encoding: str, rows: int) -> np.ndarray:
     return values if encoding == "offsets" else np.append(values, rows)
 
 
-def total(lengths: np.ndarray) -> int:
+def total(lengths: np.ndarray, name: str = "segments") -> int:
     """The sum of non-negative int64 lengths; the first partial sum to overflow is always negative."""
     if (np.cumsum(lengths) < 0).any():
-        raise InvalidInputError(f"segments has lengths that sum to more than {INT64_MAX}")
+        raise InvalidInputError(f"{name} has lengths that sum to more than {INT64_MAX}")
     return int(lengths.sum())
 
 
-def _check_sum(found: int, rows: int, rows_of: str) -> None:
+def _check_sum(found: int, rows: int, rows_of: str, name: str) -> None:
     if found != rows:
         raise InvalidInputError(
-            f"segments has lengths that sum to {found}, expected {rows} (the rows of {rows_of})"
+            f"{name} has lengths that sum to {found}, expected {rows} (the rows of {rows_of})"
         )
 
 
-def _check_offsets(values: np.ndarray, rows: int | None, rows_of: str) -> None:
+def _check_offsets(values: np.ndarray, rows: int | None, rows_of: str, name: str) -> None:
     previous = np.concatenate([[0], values[:-1]])[: len(values)]
     good = (values >= previous) & (values <= (INT64_MAX if rows is None else rows))
     if good.all():
@@ -98,4 +100,4 @@ def _check_offsets(values: np.ndarray, rows: int | None, rows_of: str) -> None:
         expected = f"at most {rows} (the rows of {rows_of})"
     else:
         expected = f"at least {previous[first]}" + (" (offsets never decrease)" if first else "")
-    require_all("segments", values, good, expected)
+    require_all(name, values, good, expected)

@@ -98,16 +98,25 @@ def translations() -> Table:
 def applied() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, replacement in _REPLACEMENTS.items():
-            if isinstance(name, str) and (module := sys.modules.get(name.partition(":")[0])):
-                function = operator.attrgetter(name.partition(":")[2])(module)
+            if isinstance(name, str) and (function := _python_function(name)):
                 stack.enter_context(_diverted(function, replacement))
-        stack.enter_context(internals.replacing_functions(_REPLACEMENTS))
+        named = _by_operator({k: f for k, f in _REPLACEMENTS.items() if isinstance(k, str) and "::" in k})
+        packets = {overload.overloadpacket: function for overload, function in named.items()}
+        stack.enter_context(internals.replacing_functions(_REPLACEMENTS | named | packets))
         stack.enter_context(internals.faking(_by_operator(_FAKES)))
         stack.enter_context(internals.decomposing(_by_operator(_DECOMPOSITIONS)))
         stack.enter_context(internals.before_translation(_edit))
         for context in _CONTEXTS:
             stack.enter_context(context())
         yield
+
+
+def _python_function(name: str) -> Any:
+    """None if its library has not been imported, or is a release without it."""
+    module, _, path = name.partition(":")
+    with contextlib.suppress(KeyError, AttributeError):
+        return operator.attrgetter(path)(sys.modules[module])
+    return None
 
 
 def _edit(module: torch.fx.GraphModule) -> None:

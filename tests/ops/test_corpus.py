@@ -86,6 +86,9 @@ def test_inference_agrees_with_the_results(case):
             for dim, size in zip(found.shape.dim, array.shape, strict=True):
                 assert dim.dim_param or dim.dim_value == size
     for found, array in zip(inferred_outputs(with_constant_inputs(case)), case.outputs, strict=True):
+        if case.op == "Neighbors":  # Its size depends on the data, which inference never reads.
+            assert [bool(dim.dim_param) for dim in found.shape.dim] == [True]
+            continue
         assert [dim.dim_param or dim.dim_value for dim in found.shape.dim] == list(array.shape)
 
 

@@ -232,6 +232,70 @@ def scatter_softmax(d):
     )
 
 
+def search_sorted(d):
+    leading, dtype = d.pick((), (), (3,), (2, 5)), d.pick(*NUMBERS)
+    size, count = (d.pick(0, 1, 2, 7, 64, d.rng.integers(d.scale // 30)) for _ in range(2))
+    sequences, values = (d.array((*leading, n), dtype, "max") for n in (size, count))
+    if d.pick(1, 1, 1, 0):
+        wide = sequences.astype(np.float64) if dtype in FLOATS else sequences
+        sequences = np.take_along_axis(sequences, wide.argsort(), -1)
+    values = np.concatenate([values, sequences[..., ::3]], -1)
+    return "SearchSorted", [sequences, values], {"right": d.pick(0, 1)}
+
+
+def _cloud(d, rows, width, dtype):
+    """Scattered, on a grid, on a line, a few points repeated, or with non-finite ones."""
+    scattered = d.rng.normal(size=(rows, width))
+    spoilt = np.where(d.rng.random((rows, width)) < 0.02, d.pick(np.nan, np.inf, -np.inf), scattered)
+    kinds = (
+        scattered,
+        scattered.round(),
+        scattered[:, :1].repeat(width, 1),
+        scattered[np.arange(rows) % 3],
+        spoilt,
+    )
+    return d.pick(*kinds).astype(dtype)
+
+
+def _cloud_sizes(d, count):
+    return d.rng.multinomial(d.pick(0, 20, *[int(20 * d.scale**0.35)] * 4), d.rng.dirichlet([0.5] * count))
+
+
+def _cloud_segments(d, lengths, encoding):
+    offsets = np.cumsum([0, *lengths])
+    return d.index({"lengths": lengths, "offsets": offsets[1:], "starts": offsets[1:-1]}[encoding])
+
+
+def neighbors(d):
+    width, dtype, count = d.pick(0, 1, 2, 2, 3, 3, 5, 19), d.pick(*FLOATS), d.pick(1, 1, 3, 20)
+    sizes = [_cloud_sizes(d, count) for _ in range(2)]
+    points, queries = (_cloud(d, lengths.sum(), width, dtype) for lengths in sizes)
+    if d.pick(0, 1):
+        queries, sizes[1] = points, sizes[0]
+    encoding = d.pick("lengths", "lengths", "offsets", "starts")
+    segments = [_cloud_segments(d, lengths, encoding) for lengths in sizes] if count > 1 else []
+    k, radius = {"k": d.pick(1, 3, 16, 17, 40)}, {"radius": d.pick(0.1, 1.0, 0.5 * width)}
+    attrs = d.pick(k, k, k | radius, *([radius, {"k": 270}] if len(points) < 400 else []))
+    return (
+        "Neighbors",
+        [points, queries, *segments],
+        attrs | {"encoding": encoding, "skip_self": d.pick(0, 1)},
+    )
+
+
+def farthest_points(d):
+    lengths, encoding = (
+        _cloud_sizes(d, d.pick(1, 1, 3, 20)),
+        d.pick("lengths", "lengths", "offsets", "starts"),
+    )
+    points = _cloud(d, lengths.sum(), d.pick(0, 1, 2, 2, 3, 3, 5, 19), d.pick(*FLOATS))
+    segments = _cloud_segments(d, lengths, encoding) if len(lengths) > 1 else None
+    count = 1 if segments is None else len(segments) - (encoding == "offsets")
+    counts = d.pick(None, None, d.index(d.rng.integers(60, size=count)))
+    ratio = d.pick(0.01, 0.1, 0.25, 1.0 if len(points) < 400 else 0.05)
+    return "FarthestPoints", [points, segments, counts], {"encoding": encoding, "ratio": ratio}
+
+
 MAKERS = [
     pack_segments,
     unpack_segments,
@@ -248,6 +312,9 @@ MAKERS = [
     gather_scatter_reduce,
     segment_softmax,
     scatter_softmax,
+    search_sorted,
+    neighbors,
+    farthest_points,
 ]
 
 

@@ -86,6 +86,9 @@ def calls():
     yield "scatter_reduce", (floats(5, 2), index, 4), {"reduction": "prod", **wrap}
     yield "gather_scatter_reduce", (floats(4, 2, 3), rows, index, None, floats(4, 2, 3), floats(5, 2)), wrap
     yield "scatter_softmax", (floats(5, 2), index, 4), wrap
+    yield "search_sorted", (T([1.0, 3, 3]), T([[3.0, 0]])), {"right": 1}
+    yield "neighbors", (floats(5, 2), floats(4, 2), lengths, T([1, 1, 2])), {"k": 2}
+    yield "farthest_points", (floats(5, 2), lengths), {"ratio": 0.6}
 
 
 def more_calls():
@@ -162,8 +165,9 @@ def test_gradients(name, inputs, attrs):
         with pytest.raises(RuntimeError, match="no autograd formula"):
             result.sum().backward()
         return
-    if name == "segment_ids":
-        assert not st.segment_ids(*inputs).requires_grad
+    if name in ("segment_ids", "search_sorted", "neighbors", "farthest_points"):
+        results = pytree.tree_leaves(getattr(st, name)(*inputs, **attrs))
+        assert {(result.dtype, result.requires_grad) for result in results} == {(torch.int64, False)}
         return
     assert gradcheck(function, inputs)
     assert gradgradcheck(function, inputs, fast_mode=True)
@@ -197,7 +201,7 @@ def results_and_gradients(function, inputs):
     results = pytree.tree_leaves(function(*inputs))
     leaves = [value for value in inputs if getattr(value, "requires_grad", False)]
     loss = sum((result**2).sum() for result in results if result.requires_grad)
-    return results, torch.autograd.grad(loss, leaves) if leaves else ()
+    return results, torch.autograd.grad(loss, leaves) if torch.is_tensor(loss) else ()
 
 
 @each(calls)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from onnx_segops.benchmarks import operators, small_inputs, sweep, whole_models
+from onnx_segops.benchmarks import geometry, operators, small_inputs, sweep, whole_models
 from onnx_segops.benchmarks.data_file import write_csv
 from onnx_segops.benchmarks.harness import Bench, Result, measure
 from onnx_segops.benchmarks.timing import format_seconds
@@ -43,7 +43,11 @@ def command(
         exports = _matching(whole_models.exports(bench, size), only)
         _write_json(json_path, _run_models(exports, bench, size, chart))
         return
-    suite = sweep.workloads(size) if is_sweep else operators.workloads(size) + small_inputs.workloads()
+    suite = (
+        sweep.workloads(size)
+        if is_sweep
+        else operators.workloads(size) + geometry.workloads(size) + small_inputs.workloads()
+    )
     chosen = _matching(suite, only)
     if bench.torch is None:
         click.echo("torch is not installed, so its peers are missing and the targets do not apply.", err=True)

@@ -34,9 +34,9 @@ def with_spare_row(op: Builder, tensor: ir.Value, number: ir.Value) -> ir.Value:
     return op.Concat(tensor, op.Gather(op.Reshape(number, [1]), zeros), axis=0)
 
 
-def offsets(call: Call, total: ir.Value | None = None) -> ir.Value:
+def offsets(call: Call, total: ir.Value | None = None, name: str = "segments") -> ir.Value:
     """The N+1 boundaries of the segments of ``total`` rows."""
-    op, segments, encoding = call.op, call.index("segments"), call.attrs["encoding"]
+    op, segments, encoding = call.op, call.index(name), call.attrs["encoding"]
     if encoding == "lengths":
         return op.CumSum(op.Concat([0], segments, axis=0), 0)
     return segments if encoding == "offsets" else op.Concat(segments, total, axis=0)

@@ -43,7 +43,9 @@ def refuse_sizes_from_data(nodes: Sequence[CheckedNode]) -> None:
                 fix = ": set max_length"
             case "ScatterReduce" | "GatherScatterReduce" if not given & {"num_segments", "initial"}:
                 fix = ": give num_segments"
-            case "MergeSelectedRows" | "SegmentIds" | "UnpackSegments":
+            case "FarthestPoints" if given != {"points"}:
+                fix = ": omit segments and counts"
+            case "MergeSelectedRows" | "Neighbors" | "SegmentIds" | "UnpackSegments":
                 fix = ""
             case _:
                 continue
