@@ -123,6 +123,12 @@ def _sparse_product(call: Operation) -> ir.Value:
     return op.ScatterReduce(op.Mul(op.Gather(dense, columns), op.Reshape(values, [-1, 1])), rows, count)
 
 
+def _search(call: Operation) -> ir.Value:
+    _number_type(call, call.inputs[0])
+    found = call.op.SearchSorted(*call.inputs, right=1 if call.kind == "UpperBound" else None)
+    return call.op.Cast(found, to=call.attribute("out_type", TensorProto.INT32))
+
+
 _EXACT = ("Sum", "Prod", "Max", "Min")
 TRANSLATIONS: dict[str, Translation] = {
     "SegmentMean": _segments,
@@ -137,4 +143,5 @@ TRANSLATIONS: dict[str, Translation] = {
         ("ScatterNd", *(f"TensorScatter{name}" for name in ("Add", "Sub", "Max", "Min"))), _scatter_nd
     ),
     "SparseTensorDenseMatMul": _sparse_product,
+    **dict.fromkeys(("LowerBound", "UpperBound"), _search),
 }

@@ -112,6 +112,13 @@ def test_sparse_dense_matmul(tf, dtype):
     check(tf, function, PLACES, X[:, 0, 0].astype(dtype))
 
 
+def test_searchsorted(tf):
+    def function(sequences, values):
+        return [tf.searchsorted(sequences, values), tf.searchsorted(sequences, values, "right", tf.int64)]
+
+    check(tf, function, GRID, np.int32([[1, 8], [4, -1]]))
+
+
 def test_what_takes_several_operations_is_fused(tf):
     def function(places, ids, x):
         pooled = tf.nn.embedding_lookup_sparse(
