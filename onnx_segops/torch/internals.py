@@ -453,3 +453,29 @@ def call_next_level(overload: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
     """From an operator's autograd kernel. An outer transform of ``torch.func`` may differentiate it again."""
     with torch.enable_grad(), _forward_mode(True), _below_autograd():
         return overload.redispatch(keys & _AFTER_AUTOGRAD, *args, **kwargs)
+
+
+_without_tracing = _find("torch.utils._python_dispatch", "_disable_current_modes")
+COO_TO_CSR = _find("torch", "_convert_indices_from_coo_to_csr")
+GROUPED_MM = _find("torch", "_grouped_mm"), _find("torch", "ops.aten._grouped_mm.default")
+
+
+def intercepting(choose: Callable[[Any, Any, Any], Any]) -> contextlib.AbstractContextManager[Any]:
+    """While tracing, ``choose(function, args, kwargs)`` may give a function to call in place of any."""
+    earlier = _find(*_HANDLER)
+
+    def override(handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        chosen = choose(function, args, kwargs)
+        return earlier(handler, function, args, kwargs) if chosen is None else (chosen, args, kwargs)
+
+    return mock.patch(".".join(_HANDLER), override)
+
+
+def untraced() -> contextlib.AbstractContextManager[Any]:
+    """Within a trace, computes on real tensors."""
+    return _without_tracing()  # type: ignore[no-any-return]
+
+
+def is_real(tensor: torch.Tensor) -> bool:
+    """Whether a tensor that a trace meets has values, as one does that is no input, parameter or buffer."""
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from onnx_segops.benchmarks import geometry, operators, small_inputs, sweep, whole_models
+from onnx_segops.benchmarks import geometry, operators, products, small_inputs, sweep, whole_models
 from onnx_segops.benchmarks.data_file import write_csv
 from onnx_segops.benchmarks.harness import Bench, Result, measure
 from onnx_segops.benchmarks.timing import format_seconds
@@ -46,7 +46,10 @@ def command(
     suite = (
         sweep.workloads(size)
         if is_sweep
-        else operators.workloads(size) + geometry.workloads(size) + small_inputs.workloads()
+        else operators.workloads(size)
+        + geometry.workloads(size)
+        + products.workloads(size)
+        + small_inputs.workloads()
     )
     chosen = _matching(suite, only)
     if bench.torch is None:
