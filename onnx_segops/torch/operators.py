@@ -83,7 +83,7 @@ def _define(signature: Signature, overload: str) -> Any:
             functools.partial(gradients.backward, signature),
             setup_context=functools.partial(gradients.save, signature),
         )
-        support_transforms(signature, defined, definition)
+    support_transforms(signature, defined, definition)
     return defined
 
 

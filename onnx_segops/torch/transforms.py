@@ -34,6 +34,10 @@ def support_transforms(signature: Signature, overload: Any, definition: Any) -> 
     def kernel(keys: Any, *inputs: Any, **attrs: Any) -> Any:
         if not (internals.transforms_are_active() and torch.is_grad_enabled()):
             return ordinary(keys, *inputs, **attrs)
+        if signature.name not in gradients.RULES:
+            if any(output.type.is_data for output in signature.outputs):
+                return ordinary(keys, *inputs, **attrs)
+            return internals.call_next_level(overload, keys, *inputs, **attrs)  # Its results are indices.
         flat = flattened(specs, [*inputs, *[None] * (len(specs) - len(inputs))])
         with internals.single_level_functions():
             results = function.apply(keys, attrs, *flat)

@@ -52,7 +52,9 @@ def test_transforms_of_torch_func_go_through_our_operators():
     x, lengths = segments(2, 0, 3)
 
     def energy(x):
-        return through_our_operators(x, lengths) + st.split_by_ref(x, sections=[1, 4])[1].square().sum()
+        query, point = st.neighbors(x, x, k=2)
+        pairs, rest = (x[query] * x[point]).sum(), st.split_by_ref(x, sections=[1, 4])[1].square().sum()
+        return through_our_operators(x, lengths) + pairs + rest
 
     torch.testing.assert_close(torch.func.grad(energy)(x), gradient(energy, x))
     second = torch.func.grad(lambda x: torch.func.grad(energy)(x).square().sum())(x)
@@ -103,6 +105,30 @@ def test_each_way_to_take_a_gradient():
     assert all(weight.grad is None for weight in (*module.parameters(), example[0]))
 
 
+@pytest.mark.slow
+def test_gradients_of_our_operators():
+    check_export(
+        lambda x, lengths: torch.func.grad(through_our_operators)(x, lengths),
+        segments(2, 3, 1),
+        segments(0, 4, 0, 2, 5),
+        segments(0, 0),
+        segments(),
+    )
+
+
+@pytest.mark.exhaustive
+def test_gradients_of_torchs_segment_operators():
+    def energy(x, lengths):
+        ids = torch.arange(lengths.shape[0]).repeat_interleave(lengths, output_size=x.shape[0])
+        results = [torch.segment_reduce(x, r, lengths=lengths, initial=0.5) for r in ("sum", "mean", "max")]
+        starts = lengths.cumsum(0) - lengths
+        results.append(F.embedding_bag(ids * 0, x, starts, mode="sum", per_sample_weights=x[:, 1]))
+        results.append(x.new_zeros(lengths.shape[0], 3).index_reduce(0, ids, x, "amax", include_self=False))
+        return sum(result.sin().sum() for result in results)
+
+    check_export(lambda *inputs: gradient(energy, *inputs), segments(2, 3, 1), segments(0, 4, 0, 2, 5))
+
+
 @pytest.mark.exhaustive
 def test_gradients_over_pairs_that_the_model_finds():
     def energy(x):
@@ -119,7 +145,9 @@ def test_gradients_over_pairs_that_the_model_finds():
 @pytest.mark.slow
 def test_einsum_takes_an_empty_batch():
     def products(a, b):
-        return torch.einsum("dca,dba->dcb", a, b), torch.einsum("dca,dba->cb", a, b), a.mT
+        some = b[b[:, 0, 0] > 0]
+        pairs = torch.einsum("dca,dba->dcb", a, b), torch.einsum("dca,dba->dcb", some, some)
+        return *pairs, torch.einsum("dca,dba->cb", a, b), a.mT
 
     sizes = ((4, 5), (0, 1), (1, 1), (3, 0))
     ops = check_export(products, *[(torch.randn(n, k, 3), torch.randn(n, 2, 3)) for n, k in sizes])
@@ -127,11 +155,8 @@ def test_einsum_takes_an_empty_batch():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("jit_mode", ["eager"])
-def test_an_e3nn_network(jit_mode):
-    e3nn = pytest.importorskip("e3nn")
+def test_an_e3nn_network():
     o3 = pytest.importorskip("e3nn.o3")
-    e3nn.set_optimization_defaults(jit_mode=jit_mode)
     irreps = o3.Irreps.spherical_harmonics(1)
 
     def energy(x, edges, product, readout):
