@@ -15,10 +15,12 @@ from onnx_segops.models.builder import ModelBuilder
 from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.facts import Dim
 from onnx_segops.schemas.ops.interpolate import MODE_RANKS
+from onnx_segops.schemas.program import parse
 from onnx_segops.schemas.types import DTYPES
 
 Axes = Sequence[Dim]
 _ROW = ("width",)
+_SUM_OF_NEIGHBOURS = "version 1\n%0 = source $0 8 0\n%1 = sum %0\noutput %1 8"
 
 
 def _one_node(
@@ -275,3 +277,43 @@ def farthest_points(
         ["N"] if counts else None,
     ]
     return _one_node("FarthestPoints", shapes, attrs, dtype, index_dtype)
+
+
+def group_edges(
+    *,
+    index_dtype: DTypeLike = np.int64,
+    num_segments: bool = False,
+    source: bool = False,
+    source_rows: Dim = None,
+    **attrs: Any,
+) -> onnx.ModelProto:
+    """``source`` brings ``num_sources`` with it. It is [E], or with ``source_rows`` [S, E]."""
+    rows = [] if source_rows is None else [source_rows]
+    ends: list[Axes | None] = [[*rows, "E"], rows] if source else [None, None]
+    return _one_node("GroupEdges", [["E"], _scalar(num_segments), *ends], attrs, index_dtype=index_dtype)
+
+
+def message_passing(*, dtype: DTypeLike = np.float32, program: str | None = None) -> onnx.ModelProto:
+    """The inputs are those that the program reads, and the outputs ``result_0``, ``result_1``, and so on.
+
+    The default program sums each node's neighbours, in rows of 8.
+    """
+    program = _SUM_OF_NEIGHBOURS if program is None else program
+    parsed = parse(program)
+    steps, tensors = parsed.instructions, dict[int, Axes]()
+    for step in steps:
+        rows: dict[str, Axes] = {"segment": ["N"], "edge": ["P"], "source": [f"V{step.tensor}"], "shared": []}
+        if step.tensor is not None:
+            leading = [steps[step.operands[0]].width] if step.name == "matmul" else rows[step.name]
+            tensors.setdefault(step.tensor, [*leading, step.width])
+    names = {step.name for step in steps}
+    source_rows = max((step.numbers[0] + 1 for step in steps if step.name == "source"), default=0)
+    has_order = parsed.has_edge_results or "edge" in names or ("spread" in names and not source_rows)
+    shapes: list[Axes | None] = [
+        ["boundaries"] if has_order or names & {"source", "count"} else None,
+        ["P"] if has_order else None,
+        [source_rows, "P"] if source_rows > 1 else ["P"] if source_rows else None,
+        *(tensors.get(k, ()) for k in range(max(tensors, default=0) + 1)),
+    ]
+    results = [f"result_{k}" for k in range(len(parsed.results))]
+    return _one_node("MessagePassing", shapes, {"program": program}, dtype, outputs=results)

@@ -13,6 +13,7 @@ _TYPES = {
     "float": "float",
     "floats": "std::vector<float>",
     "string": "std::string",
+    "program": "Program",
 }
 
 
@@ -38,6 +39,7 @@ def _declarations() -> dict[str, str]:
             merged.update(dict.fromkeys(attribute.choices))
             includes.append(f"core/choices/{attribute.name}.h")
             files[includes[-1]] = _header([], _enum(_camel(attribute.name), list(merged)))
+        includes += [f"core/{a.name}.h" for a in signature.attributes if a.kind == "program"]
         files[f"core/ops/{signature.function_name}.h"] = _header(includes, _struct(signature))
     return files
 
@@ -108,8 +110,8 @@ def _read(attribute: Attribute) -> str:
         enum = _camel(attribute.name)
         allowed = ", ".join(f"{enum}::{_constant(choice)}" for choice in attribute.choices)
         return f"template choice<{enum}>({target}, k{enum}Names, {{{allowed}}})"
-    if kind in ("flag", "string"):
-        return f"{kind}({target})"
+    if kind in ("flag", "string", "program"):
+        return f"{'flag' if kind == 'flag' else 'string'}({target})"
     bounds = _literals(attribute.minimum, attribute.maximum)
     if "int" in kind:
         bounds = bounds.replace("-HUGE_VALF", "INT64_MIN").replace("HUGE_VALF", "INT64_MAX")

@@ -8,6 +8,12 @@ namespace segops::cuda {
 
 inline constexpr int kChecksPerThread = 4;
 
+// How many blocks check so many values.
+inline int checking_blocks(int64_t size) {
+  return static_cast<int>(
+      lesser<int64_t>(blocks_for(ceil_div<int64_t>(size, kChecksPerThread)), FaultRecord::kBlocks));
+}
+
 SEGOPS_DEVICE void report(FaultRecord* record, int block, Fault fault) {
   record->faults[block] = fault;
   record->has_fault[block] = record->is_marked = 1;
@@ -36,21 +42,27 @@ SEGOPS_DEVICE int64_t first_fault(const ValueCheck& rule, const I* values, int b
   return found;
 }
 
+// Reports `fault_at(position)` for the lowest that any thread of the block has found.
+template <class F>
+SEGOPS_DEVICE void report_first(FaultRecord* record, int block, int64_t found, F fault_at) {
+  __shared__ long long lowest;
+  if (threadIdx.x == 0) lowest = INT64_MAX;
+  if (!__syncthreads_or(found != INT64_MAX)) return;
+  atomicMin(&lowest, found);
+  __syncthreads();
+  if (threadIdx.x == 0) report(record, block, fault_at(lowest));
+}
+
 // Does a block's share of the checks, if it is among the first `checker.blocks()`, and says so.
 SEGOPS_DEVICE bool run_checks(const Checker& checker) {
   if (blockIdx.x >= static_cast<unsigned>(checker.blocks())) return false;
   const bool is_first = static_cast<int>(blockIdx.x) < checker.first.blocks;
   const ValueCheck rule = is_first ? checker.first : checker.second;
   const int block = blockIdx.x - (is_first ? 0 : checker.first.blocks);
-  __shared__ long long lowest;
-  if (threadIdx.x == 0) lowest = INT64_MAX;
   const int64_t found = rule.values.wide
                             ? first_fault(rule, static_cast<const int64_t*>(rule.values.data), block)
                             : first_fault(rule, static_cast<const int32_t*>(rule.values.data), block);
-  if (!__syncthreads_or(found != INT64_MAX)) return true;
-  atomicMin(&lowest, found);
-  __syncthreads();
-  if (threadIdx.x == 0) report(rule.record, block, value_to_check(rule, rule.values, lowest));
+  report_first(rule.record, block, found, [&](int64_t i) { return value_to_check(rule, rule.values, i); });
   return true;
 }
 

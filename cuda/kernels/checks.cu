@@ -9,8 +9,7 @@ void add(Context& context, ValueCheck rule, std::function<void(const Fault&)> re
   if (rule.size == 0) return;
   if (context.checker.second.blocks) launch_remaining_checks(context);
   rule.record = context.add_check(std::move(refuse));
-  rule.blocks = static_cast<int>(
-      lesser<int64_t>(blocks_for(ceil_div<int64_t>(rule.size, kChecksPerThread)), FaultRecord::kBlocks));
+  rule.blocks = checking_blocks(rule.size);
   (context.checker.first.blocks ? context.checker.second : context.checker.first) = rule;
 }
 

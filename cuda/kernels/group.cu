@@ -23,14 +23,6 @@ struct FoundIds {
   unsigned long long count, is_unsorted;
 };
 
-// Raises `target` to the greatest `value` of the warp, with one atomic.
-SEGOPS_DEVICE void atomic_max_of_warp(unsigned long long* target, unsigned long long value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = greater(value, __shfl_xor_sync(kWholeWarp, value, distance));
-  }
-  if (threadIdx.x % kWarp == 0 && value > 0) atomicMax(target, value);
-}
-
 SEGOPS_KERNEL measure_ids_kernel(Ids ids, int64_t size, FoundIds* found) {
   unsigned long long count = 0, is_unsorted = 0;
   for (int64_t i = thread_number(); i < size; i += thread_count()) {

@@ -62,6 +62,14 @@ void for_each(const Context& context, int64_t count, F f) {
   launch(context, for_each_kernel<F>, count, count, f);
 }
 
+// Raises `target` to the greatest `value` of the warp, with one atomic.
+SEGOPS_DEVICE void atomic_max_of_warp(unsigned long long* target, unsigned long long value) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = greater(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  if (threadIdx.x % kWarp == 0 && value > 0) atomicMax(target, value);
+}
+
 // How many of the first `size` values of an ascending sequence are below `bound`.
 template <class Sequence>
 SEGOPS_DEVICE int64_t count_below(const Sequence& values, int64_t size, int64_t bound) {

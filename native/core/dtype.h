@@ -65,12 +65,17 @@ using Acc = typename Arithmetic<T>::type;
 
 // Each of these calls `f` with a value of the C++ type that stands for `type`.
 
+// For the types whose arithmetic is in float.
 template <class F>
-void with_float_type(DType type, F&& f) {
+void with_narrow_float_type(DType type, F&& f) {
   if (type == DType::kFloat32) return f(float{});
-  if (type == DType::kFloat64) return f(double{});
   if (type == DType::kFloat16) return f(Float16{});
   return f(Bfloat16{});
+}
+
+template <class F>
+void with_float_type(DType type, F&& f) {
+  return type == DType::kFloat64 ? f(double{}) : with_narrow_float_type(type, f);
 }
 
 template <class F>

@@ -5,8 +5,10 @@
 #include "core/ops/farthest_points.h"
 #include "core/ops/fetch.h"
 #include "core/ops/gather_scatter_reduce.h"
+#include "core/ops/group_edges.h"
 #include "core/ops/interpolate.h"
 #include "core/ops/merge_selected_rows.h"
+#include "core/ops/message_passing.h"
 #include "core/ops/neighbors.h"
 #include "core/ops/pack_segments.h"
 #include "core/ops/scatter_reduce.h"
@@ -19,6 +21,6 @@
 #include "core/ops/split_by_ref.h"
 #include "core/ops/unpack_segments.h"
 namespace segops {
-inline constexpr char kOpTableHash[] = "29c4caf9262fa6e9";
-#define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(EmbeddingBags) X(FarthestPoints) X(Fetch) X(GatherScatterReduce) X(Interpolate) X(MergeSelectedRows) X(Neighbors) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SearchSorted) X(SegmentIds) X(SegmentMatMul) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
+inline constexpr char kOpTableHash[] = "6790f1e8a297d020";
+#define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(EmbeddingBags) X(FarthestPoints) X(Fetch) X(GatherScatterReduce) X(GroupEdges) X(Interpolate) X(MergeSelectedRows) X(MessagePassing) X(Neighbors) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SearchSorted) X(SegmentIds) X(SegmentMatMul) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
 }

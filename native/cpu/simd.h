@@ -7,6 +7,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "core/dtype.h"
@@ -37,6 +39,8 @@
 #define SEGOPS_X86(name) _mm512_##name
 #elif SEGOPS_VECTOR_BYTES == 32 && defined(__AVX2__)
 #define SEGOPS_X86(name) _mm256_##name
+#elif SEGOPS_VECTOR_BYTES == 16 && defined(__aarch64__)
+#define SEGOPS_NEON
 #endif
 
 namespace segops::cpu::SEGOPS_ISA {
@@ -96,6 +100,8 @@ SEGOPS_INLINE V multiply_add(V a, V b, V c) {
 #ifdef SEGOPS_X86
   if constexpr (std::is_same_v<V, Floats>) return SEGOPS_X86(fmadd_ps)(a, b, c);
   if constexpr (std::is_same_v<V, Vec<double>>) return SEGOPS_X86(fmadd_pd)(a, b, c);
+#elif defined(SEGOPS_NEON)
+  if constexpr (std::is_same_v<V, Floats>) return vfmaq_f32(c, a, b);
 #endif
   return a * b + c;
 }
@@ -109,6 +115,17 @@ SEGOPS_INLINE V permute(V values, I from) {
   return result;
 #else
   return __builtin_shuffle(values, from);
+#endif
+}
+
+// The same, with the lanes of `high` numbered after those of `low`.
+template <class V, class I>
+SEGOPS_INLINE V permute(V low, V high, I from) {
+#ifdef __clang__
+  constexpr int kCount = sizeof(V) / sizeof(low[0]);
+  return from < kCount ? permute(low, from % kCount) : permute(high, from % kCount);
+#else
+  return __builtin_shuffle(low, high, from);
 #endif
 }
 

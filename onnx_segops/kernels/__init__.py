@@ -9,8 +9,10 @@ from onnx_segops.kernels.embedding_bags import embedding_bags
 from onnx_segops.kernels.farthest_points import farthest_points
 from onnx_segops.kernels.fetch import fetch
 from onnx_segops.kernels.gather_scatter_reduce import gather_scatter_reduce
+from onnx_segops.kernels.group_edges import group_edges
 from onnx_segops.kernels.interpolate import interpolate
 from onnx_segops.kernels.merge_selected_rows import merge_selected_rows
+from onnx_segops.kernels.message_passing import message_passing
 from onnx_segops.kernels.neighbors import neighbors
 from onnx_segops.kernels.pack_segments import pack_segments
 from onnx_segops.kernels.scatter_reduce import scatter_reduce
@@ -29,8 +31,10 @@ __all__ = [
     "farthest_points",
     "fetch",
     "gather_scatter_reduce",
+    "group_edges",
     "interpolate",
     "merge_selected_rows",
+    "message_passing",
     "neighbors",
     "pack_segments",
     "scatter_reduce",

@@ -15,7 +15,10 @@ _OURS = re.compile(rf"{re.escape(DOMAIN)}\.\w+ node .*|session config entry sego
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|bad_alloc|Cannot allocate memory")
 _SOURCE_LINE = re.compile(r"\S+\.(?:cc|h):\d+ .*\) (?=Failed to allocate)")
-_REFUSAL = re.compile(", expected |sums? to more than| is too large: |cannot be captured")
+_REFUSAL = re.compile(
+    ", expected |sums? to more than| is too large: |cannot be captured"
+    "| is missing|: program |, and its program | reads (row )?[$0-9]|cover every edge"
+)
 _ASSUMPTION = re.compile(f"({assumptions.PREFIX}.*?){re.escape(assumptions.SUFFIX)}", re.DOTALL)
 _FAILED_COPY = re.compile("must be a contiguous array for (input '.*')")
 

@@ -105,7 +105,7 @@ def check_indices(name: str, indices: Fact, count: Dim, wrap_negative: bool) -> 
 
 def stated_segment_count(call: Call) -> Dim:
     """N as ``initial`` or ``num_segments`` gives it, with ``index`` checked. None if neither does."""
-    count = _num_segments(call.inputs.get("num_segments"))
+    count = given_segment_count(call.inputs.get("num_segments"))
     if "initial" in call.inputs:
         rows = call.inputs["initial"].dim(0)
         if differ(rows, count):
@@ -133,7 +133,7 @@ def scatter_shape(call: Call) -> Shape | None:
     return start.with_leading(count) if shape is None else tuple(map(better_known, shape, start.shape))
 
 
-def _num_segments(fact: Fact | None) -> Dim:
+def given_segment_count(fact: Fact | None) -> Dim:
     if fact is None:
         return None
     if fact.value is not None:

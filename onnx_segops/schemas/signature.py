@@ -83,10 +83,11 @@ class Attribute:
     """With a ``default`` of None, absence has a meaning of its own, unless the attribute is ``required``.
 
     A flag is an int, 0 or 1. A float is a float32, and never NaN. A string without ``choices`` is free text.
+    A program is text that the library parses when it loads the node.
     """
 
     name: str
-    kind: Literal["int", "flag", "ints", "float", "floats", "string"]
+    kind: Literal["int", "flag", "ints", "float", "floats", "string", "program"]
     default: float | str | None
     doc: str
     choices: tuple[str, ...] = ()
@@ -97,7 +98,7 @@ class Attribute:
 
     @property
     def onnx_type(self) -> AttributeProto.AttributeType:
-        return getattr(AttributeProto, "INT" if self.kind == "flag" else self.kind.upper())
+        return getattr(AttributeProto, {"flag": "INT", "program": "STRING"}.get(self.kind, self.kind.upper()))
 
     def parse(self, value: Any) -> Any:
         """The value as a plain number, str or tuple of numbers, if it is allowed. None gives the default."""
@@ -105,7 +106,7 @@ class Attribute:
             raise InvalidInputError(f"attribute {self.name} is missing")
         if value is None:
             return self.parse(self.default) if isinstance(self.default, float) else self.default
-        if self.kind == "string":
+        if self.kind in ("string", "program"):
             text = value.decode(errors="replace") if isinstance(value, bytes) else value
             if not isinstance(text, str) or (self.choices and text not in self.choices):
                 raise self._refusal(self.name, text, one_of(self.choices or ["a string"]))

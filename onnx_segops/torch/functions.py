@@ -32,11 +32,12 @@ def _function(signature: Signature) -> Callable[..., Any]:
         attrs = {name: value for name, value in bound.kwargs.items() if name not in flags}
         overloads = operators[["", *(flag for flag in flags if bound.kwargs[flag])][-1]]
         specs, is_eager = signature.inputs_for(len(bound.args)), not torch.compiler.is_compiling()
+        given = _hosts_alike(specs, bound.args)
         if is_eager:
             with fake.labelled(signature):
-                attrs, inputs = signature.parse_attributes(attrs), _checked(specs, bound.args)
+                attrs, inputs = signature.parse_attributes(attrs), _checked(specs, given)
         else:
-            inputs = _traced(specs, bound.args)
+            inputs = _traced(specs, given)
         if is_eager and signature.name == "SplitByRef":  # Views, which a torch operator may not return.
             return inputs[0].split([shape[0] for shape, _ in fake.infer(signature, inputs, attrs)])
         hosts = [value for spec, value in zip(specs, inputs, strict=True) if spec.host]
@@ -50,6 +51,13 @@ def _function(signature: Signature) -> Callable[..., Any]:
     call.__module__, call.__doc__ = __package__ or "", twin.__doc__
     call.__signature__ = parameters  # type: ignore[attr-defined]
     return call
+
+
+def _hosts_alike(specs: Sequence[Input], inputs: Sequence[Any]) -> list[Any]:
+    """An overload takes all host inputs as tensors, or none."""
+    pairs = list(zip(specs, inputs, strict=True))
+    has_tensor = any(spec.host and isinstance(value, torch.Tensor) for spec, value in pairs)
+    return [torch.tensor(v) if has_tensor and spec.host and _is_plain(spec, v) else v for spec, v in pairs]
 
 
 def _leaders(specs: Sequence[Input], inputs: Sequence[Any]) -> Mapping[str, torch.Tensor]:

@@ -173,12 +173,20 @@ def _interpolate(call: Any, grad: Tensor) -> Gradients:
     return {"X": interpolate_adjoint(grad, scale, call.shapes["X"], *attrs)}
 
 
+def _message_passing(*_: Any) -> Gradients:
+    raise NotImplementedError(
+        "ai.segops.MessagePassing has no gradient: train with gather_scatter_reduce and scatter_softmax, "
+        "or detach its tensors"
+    )
+
+
 RULES: dict[str, Callable[..., Gradients]] = {
     "EmbeddingBag": _embedding_bag,
     "Fetch": lambda _, grad: {"X": grad},
     "GatherScatterReduce": _gather_scatter_reduce,
     "Interpolate": _interpolate,
     "MergeSelectedRows": _merge_selected_rows,
+    "MessagePassing": _message_passing,
     "PackSegments": _pack_segments,
     "ScatterReduce": _scatter_reduce,
     "ScatterSoftmax": _scatter_softmax,

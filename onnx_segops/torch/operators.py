@@ -27,6 +27,7 @@ _ATTRIBUTE_TYPES = {
     "float": "float",
     "floats": "float[]",
     "string": "str",
+    "program": "str",
 }
 
 
@@ -55,11 +56,19 @@ def _schema(signature: Signature, overload: str) -> str:
     return f"({', '.join([*parameters, *keywords])}) -> ({results})"
 
 
+def _source_counts(source: Any, counts: Any) -> Any:
+    """torch takes them as a list, and a ``source`` of rank 1 needs a number."""
+    is_single = source is not None and len(source.shape) == 1 and isinstance(counts, list | tuple)
+    return counts[0] if is_single and len(counts) == 1 else counts
+
+
 def returning(signature: Signature, compute: Callable[..., Any]) -> Callable[..., Any]:
     """``compute(signature, inputs, attrs)`` with the arguments and the results of a torch operator."""
 
     def call(*inputs: Any, **attrs: Any) -> Any:
         given = [*inputs, *(attrs.pop(spec.name, None) for spec in signature.inputs[len(inputs) :])]
+        if signature.name == "GroupEdges":
+            given[3] = _source_counts(*given[2:])
         results = compute(signature, flattened(signature.inputs, given), attrs)
         if signature.outputs[-1].variadic:
             return list(results)

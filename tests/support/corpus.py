@@ -6,7 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support import geometry_cases, known_answers, refusals, table_cases
+from tests.support import (
+    geometry_cases,
+    known_answers,
+    message_answers,
+    message_refusals,
+    refusals,
+    table_cases,
+)
 from tests.support.case import Case
 
 DATA = Path(__file__).parents[1] / "data"
@@ -35,5 +42,6 @@ def without_memory_size(message):
 
 RECORDED = list(_recorded())
 CASES = [*RECORDED, *known_answers.CASES, *refusals.CASES, *table_cases.CASES, *geometry_cases.CASES]
+CASES += [*message_answers.CASES, *message_refusals.CASES]
 VALID = [case for case in CASES if case.error is None]
 INVALID = [case for case in CASES if case.error is not None]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tests.support import random_programs
 from tests.support.case import ANY, FLOATS, NUMBERS, Case
 from tests.support.runners import run_numpy
 from tests.support.table_cases import embedding_bags
@@ -315,6 +316,8 @@ MAKERS = [
     search_sorted,
     neighbors,
     farthest_points,
+    random_programs.group_edges,
+    random_programs.message_passing,
 ]
 
 
@@ -328,6 +331,8 @@ def random_case(maker, seed, scale=3000):
     if "Softmax" in op:  # Results may be tiny, so only the relative error tells.
         tolerances = {"float32": (2e-5, 1e-36), "float64": (1e-12, 1e-300), "float16": (2e-3, 1e-7)}
         case.tolerance = tolerances.get(inputs[0].dtype.name, (1.6e-2, 1e-36))
+    elif op == "MessagePassing":
+        case.tolerance = random_programs.tolerance(inputs[-1].dtype)
     elif attrs.get("reduction") == "prod" and inputs[0].dtype == np.float32:
         case.tolerance = (1e-3, 0)
     return case

@@ -20,6 +20,7 @@ from tests.torch.exporting import Function, assert_matches, count_ops, to_array,
 NAMES = segops.kernels.__all__
 REDUCTIONS = ["sum", "mean", "max", "min", "prod"]
 T = torch.tensor
+SUM_OF_NEIGHBOURS = "version 1\n%0 = source $0 2 0\n%1 = sum %0\noutput %1 2"
 
 
 def floats(*shape):
@@ -50,7 +51,7 @@ def test_bad_input_gets_the_message_of_the_numpy_function(case):
     found = outcome(run_case, case)
     assert found == outcome(run_numpy, case)
     if isinstance(found, int):  # The fault is the node's number of outputs, which a function is not given.
-        assert case.op == "SplitByRef" and found != case.num_outputs
+        assert case.op in ("SplitByRef", "MessagePassing") and found != case.num_outputs
     else:
         assert found.startswith(f"ai.segops.{case.op}: ") and case.error in found
 
@@ -89,6 +90,9 @@ def calls():
     yield "search_sorted", (T([1.0, 3, 3]), T([[3.0, 0]])), {"right": 1}
     yield "neighbors", (floats(5, 2), floats(4, 2), lengths, T([1, 1, 2])), {"k": 2}
     yield "farthest_points", (floats(5, 2), lengths), {"ratio": 0.6}
+    yield "group_edges", (index, 4, rows, [3]), wrap
+    graph = (offsets, None, T([0, 2, 2, 1], dtype=torch.int32))
+    yield "message_passing", (*graph, torch.randn(3, 2)), {"program": SUM_OF_NEIGHBOURS}
 
 
 def more_calls():
@@ -169,8 +173,21 @@ def test_gradients(name, inputs, attrs):
         results = pytree.tree_leaves(getattr(st, name)(*inputs, **attrs))
         assert {(result.dtype, result.requires_grad) for result in results} == {(torch.int64, False)}
         return
+    if name in ("group_edges", "message_passing"):
+        assert not any(result.requires_grad for result in getattr(st, name)(*inputs, **attrs))
+        return
     assert gradcheck(function, inputs)
     assert gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_message_passing_refuses_a_gradient():
+    x = torch.ones(3, 2, requires_grad=True)
+    for count in (2, T(2)):
+        graph = st.group_edges(T([1, 1]), count, T([0, 2]), 3)
+        (y,) = st.message_passing(*graph, x, program=SUM_OF_NEIGHBOURS)
+        assert y.tolist() == [[0, 0], [2, 2]]
+    with pytest.raises(NotImplementedError, match="MessagePassing has no gradient"):
+        y.sum().backward()
 
 
 @each(calls)
@@ -179,6 +196,8 @@ def test_opcheck(name, inputs, attrs):
     operator = getattr(torch.ops.segops, name).default
     if name == "embedding_bags":
         inputs = (*inputs[:4], list(inputs[4:]))
+    if name == "message_passing":
+        inputs = (*inputs[:3], list(inputs[3:]))
     if name == "merge_selected_rows":
         # opcheck's traced backward adds the results into the first, which fails when that is an integer.
         torch.library.opcheck(operator, inputs, attrs, test_utils="test_autograd_registration")

@@ -35,7 +35,9 @@ IndexStatistics statistics_of(const I* values, int64_t begin, int64_t end) {
   return found;
 }
 
-Ids scan(Context& context, Indices values, int64_t size) {
+}  // namespace
+
+Ids scan_ids(Context& context, Indices values, int64_t size) {
   Ids ids{values, size};
   const int64_t parts = lesser(size, task_count(size * 4));
   IndexStatistics* of_part = context.scratch<IndexStatistics>(parts);
@@ -52,10 +54,8 @@ Ids scan(Context& context, Indices values, int64_t size) {
   return ids;
 }
 
-}  // namespace
-
 Ids read_ids(Context& context, const IndexRule& rule) {
-  const Ids ids = scan(context, rule.tensor->indices(), rule.tensor->elements());
+  const Ids ids = scan_ids(context, rule.tensor->indices(), rule.tensor->elements());
   if (ids.size == 0) return ids;
   if (!rule.accepts(ids.least) || !rule.accepts(ids.most)) {
     for (int64_t i = 0; i < ids.size; ++i) {
@@ -67,7 +67,7 @@ Ids read_ids(Context& context, const IndexRule& rule) {
   context.parallel_ranges(ids.size, 16, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) wrapped[i] = rule.wrap(ids.values[i]);
   });
-  return scan(context, wrapped, ids.size);
+  return scan_ids(context, wrapped, ids.size);
 }
 
 Ids with_dropped_first(Context& context, const Ids& ids) {

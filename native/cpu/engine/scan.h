@@ -16,6 +16,9 @@ struct Ids {
 };
 
 namespace SEGOPS_ISA {
+// Of values that may be anything.
+Ids scan_ids(Context& context, Indices values, int64_t size);
+
 Ids read_ids(Context& context, const IndexRule& rule);
 
 // Negative ids become 0, and the others rise by 1. None may be INT64_MAX.

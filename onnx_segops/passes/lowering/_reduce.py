@@ -18,22 +18,37 @@ def reduce(call: Call, data: ir.Value, index: ir.Value, count: ir.Value, like: s
     included = initial is not None and call.attrs["include_initial"]
     sizes = _rows.counts(op, index, count)
     if included:
-        start, sizes = initial, op.Add(sizes, 1)
-    elif reduction in ("max", "min"):
-        start = _a_row_of_each(op, data, index, count)
-    else:
-        start = _filled(op, empty_value(reduction), data, count)
-    result = _scatter(op, start, index, data, _SCATTERS[reduction])
-    if reduction in ("max", "min") and call.facts[like].element_type not in INDEX:
-        # onnxruntime's max and min lose a NaN or keep it, depending on where it stands. A sum keeps it.
-        nans = _scatter(op, _only_nans(op, start), index, _only_nans(op, data), "add")
-        result = op.Where(op.Equal(nans, nans), result, nans)
+        sizes = op.Add(sizes, 1)
+    has_nans = call.facts[like].element_type not in INDEX
+    result = plain(op, data, index, count, reduction, initial if included else None, has_nans)
     if reduction == "mean":
         result = op.Div(result, _rows.from_the_left(op, op.CastLike(op.Max(sizes, 1), data), data))
     fallback = empty if initial is None else initial
     if fallback is not None and not included:
         result = op.Where(_rows.from_the_left(op, op.Equal(sizes, 0), data), fallback, result)
     return call.narrow(result, like)
+
+
+def plain(
+    op: Builder,
+    data: ir.Value,
+    index: ir.Value,
+    count: ir.Value,
+    reduction: str,
+    start: ir.Value | None = None,
+    has_nans: bool = True,
+) -> ir.Value:
+    """A mean is not yet divided."""
+    if start is None and reduction in ("max", "min"):
+        start = _a_row_of_each(op, data, index, count)
+    elif start is None:
+        start = _filled(op, empty_value(reduction), data, count)
+    result = _scatter(op, start, index, data, _SCATTERS[reduction])
+    if reduction in ("max", "min") and has_nans:
+        # onnxruntime's max and min lose a NaN or keep it, depending on where it stands. A sum keeps it.
+        nans = _scatter(op, _only_nans(op, start), index, _only_nans(op, data), "add")
+        result = op.Where(op.Equal(nans, nans), result, nans)
+    return result
 
 
 def with_arg(call: Call, data: ir.Value, index: ir.Value, count: ir.Value, rows: ir.Value) -> list[ir.Value]:

@@ -147,6 +147,8 @@ uint64_t emulator::exchange(uint64_t bits, unsigned from) {
   return fibers[thread / kWarp * kWarp + from].offered[slot];
 }
 
+void __nanosleep(unsigned) { emulator::fault("a block waits for one that has not started"); }
+
 int __syncthreads_or(int predicate) {
   gathering_votes |= predicate != 0;
   wait_as(State::kAtBarrier);

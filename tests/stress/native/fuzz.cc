@@ -10,6 +10,7 @@
 #include <sanitizer/asan_interface.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -66,6 +67,8 @@ class Chooser {
     return rarely() ? bytes_.ConsumeFloatingPoint<float>() * (rarely() ? INFINITY : 1) : below(40) / 8.0f;
   }
 
+  std::string text() { return bytes_.ConsumeRandomLengthString(256); }
+
   // The reader of an operator's attributes.
   void flag(const char*, bool& target) { target = below(2); }
   void require(const char*) {}
@@ -84,7 +87,7 @@ class Chooser {
   }
   template <class Target>
   void string(const char*, Target& target) {
-    if (below(2)) target = bytes_.ConsumeRandomLengthString(256);
+    if (below(2)) target = text();
   }
   template <class Enum, class Target>
   void choice(const char*, Target& target, const char* const*, std::initializer_list<Enum> allowed) {
@@ -247,6 +250,21 @@ class FuzzContext final : public cpu::Context {
 };
 
 template <class Op>
+void run_twice(const Op& op, const std::vector<Tensor>& inputs, size_t outputs) {
+  const auto outcome = [&](int fill) -> std::string {
+    try {
+      FuzzCall call(Op::kSignature, inputs, outputs, fill);
+      FuzzContext context(call, fill);
+      cpu::SEGOPS_ISA::run(op, context);
+      return call.results();
+    } catch (const InvalidInput& refusal) {
+      return refusal.what();  // A right answer. Any other exception is a finding.
+    }
+  };
+  if (outcome(0) != outcome(0xa5)) __builtin_trap();
+}
+
+template <class Op>
 void fuzz(Chooser& choose) {
   const Signature& signature = Op::kSignature;
   Op op;
@@ -269,17 +287,103 @@ void fuzz(Chooser& choose) {
   if constexpr (std::is_same_v<Op, EmbeddingBag> || std::is_same_v<Op, GatherScatterReduce>) {
     if (inputs[0].elements() && inputs[0].width() * inputs[1].elements() > 4 * kMostBytes) return;
   }
-  const auto outcome = [&](int fill) -> std::string {
+  run_twice(op, inputs, outputs);
+}
+
+// An instruction that may or may not suit the program so far.
+std::string propose_line(Chooser& choose, const std::vector<Instruction>& earlier) {
+  const auto opcode =
+      static_cast<Opcode>(choose.below(choose.below(2) ? int(Opcode::kNeg) : int(Opcode::kWhere) + 1));
+  const int64_t count = earlier.size(), first = count - 1 - choose.below(count), width = earlier[first].width;
+  std::string line = "%" + std::to_string(count) + " = " + name_of(opcode);
+  const auto add = [&](const char* prefix, int64_t number) { line += prefix + std::to_string(number); };
+  if (!is_load(opcode) && opcode != Opcode::kNumber && opcode != Opcode::kCount) add(" %", first);
+  if (opcode >= Opcode::kAdd || opcode == Opcode::kConcat) add(" %", choose.below(count));
+  if (opcode == Opcode::kWhere) add(" %", choose.below(count));
+  if (is_load(opcode) || opcode == Opcode::kMatmul) {
+    add(" $", count);
+    add(" ", choose.below(2) ? 1 + choose.below(70) : width);
+  }
+  if (opcode == Opcode::kSource || opcode == Opcode::kNumber) add(" ", choose.below(2));
+  for (int k = 0; is_fold(opcode) && k < 2; ++k) add(" ", 1 + choose.below(k ? 4 : width));
+  for (int64_t left = opcode == Opcode::kColumns ? 1 + choose.below(4) : 0; left--;) {
+    add(" ", choose.below(width));
+    choose.below(2) ? add("*", 1 + choose.below(16)) : add("..", choose.below(width));
+  }
+  return line + "\n";
+}
+
+// Chance would seldom write a program that parses. Sometimes a character is then damaged.
+std::string make_program(Chooser& choose) {
+  std::string text =
+      "version 1\n%0 = source $0 " + std::to_string(1 + choose.below(70)) + " 0\n%1 = sum %0\n";
+  text += "%2 = count\n";
+  std::vector<Instruction> known = Program(text + "output %2").instructions;
+  for (int64_t left = choose.below(32); left--;) {
+    const std::string longer = text + propose_line(choose, known);
     try {
-      FuzzCall call(signature, inputs, outputs, fill);
-      FuzzContext context(call, fill);
-      cpu::SEGOPS_ISA::run(op, context);
-      return call.results();
-    } catch (const InvalidInput& refusal) {
-      return refusal.what();  // A right answer. Any other exception is a finding.
+      known = Program(longer + "output %2").instructions;
+      text = longer;
+    } catch (const InvalidInput&) {
     }
+  }
+  for (int64_t left = 1 + choose.below(3); left--;) {
+    const int64_t value = known.size() - 1 - choose.below(known.size());
+    text += "output %" + std::to_string(value) + " " + std::to_string(known[value].width) + "\n";
+  }
+  if (choose.rarely()) text[choose.below(text.size())] = static_cast<char>(choose.below(256));
+  return text;
+}
+
+// Its inputs follow from its program, and are then sometimes damaged or replaced.
+template <>
+void fuzz<MessagePassing>(Chooser& choose) {
+  MessagePassing op;
+  try {
+    op.program = choose.rarely() ? choose.text() : make_program(choose);
+  } catch (const InvalidInput&) {
+    return;
+  }
+  const std::vector<Instruction>& steps = op.program.instructions;
+  const int64_t count = choose.below(60), edges = choose.below(choose.below(8) ? 100 : 5000);
+  const int64_t rows = 1 + choose.below(9), step = choose.below(9), dropped = choose.rarely() ? edges / 2 : 0;
+  const DType type = std::array{DType::kFloat32, DType::kFloat16, DType::kBfloat16}[choose.below(3)];
+  std::vector<Tensor> inputs(op.kTensors + steps.size(), {type, {0}});
+  Blocks blocks;
+  const auto fill = [&](size_t position, DType of, Shape shape, auto value_at) {
+    Tensor& tensor = inputs[position] = {of, shape};
+    const int64_t size = tensor.elements();
+    if (size == 0) return;
+    auto* values =
+        reinterpret_cast<decltype(value_at(0))*>(blocks.add(tensor.bytes(), 0, 8 * choose.below(8)));
+    for (int64_t i = 0; i < size; ++i) values[i] = value_at(i);
+    if (choose.rarely()) values[choose.below(size)] = choose.number();
+    tensor.data = values;
   };
-  if (outcome(0) != outcome(0xa5)) __builtin_trap();
+  // The segments grow, so the first are empty and the last may be long.
+  fill(op.kSegments, DType::kInt64, {count + 1}, [&](int64_t i) {
+    return dropped + static_cast<int64_t>((edges - dropped) *
+                                          std::pow((i + 0.0) / greater<int64_t>(count, 1), 1 + step * step));
+  });
+  fill(op.kOrder, DType::kInt32, {edges}, [&](int64_t i) { return int32_t(edges - 1 - i); });
+  fill(op.kSources, DType::kInt32, {2, edges}, [&](int64_t i) { return int32_t(i * step % rows); });
+  for (size_t k = 0; k < steps.size(); ++k) {
+    if (steps[k].tensor < 0) continue;
+    const int64_t heights[] = {1, count, edges, rows};
+    const Shape shape{
+        is_load(steps[k].opcode) ? heights[int(steps[k].opcode)] : steps[steps[k].operands[0]].width,
+        steps[k].width};
+    if (Tensor{type, shape}.bytes() > kMostBytes) return;
+    type == DType::kFloat32
+        ? fill(op.kTensors + k, type, shape, [](int64_t i) { return i % 13 / 4.f - 1; })
+        : fill(op.kTensors + k, type, shape, [](int64_t i) { return uint16_t(0x3c00 + i % 999); });
+  }
+  if (choose.rarely()) {
+    const size_t position = choose.below(inputs.size());
+    inputs[position] = {};
+    if (!make_input(choose, op.kSignature.input(position), inputs.data(), position, blocks)) return;
+  }
+  run_twice(op, inputs, op.program.results.size());
 }
 
 }  // namespace

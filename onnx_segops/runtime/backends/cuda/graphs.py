@@ -41,6 +41,10 @@ def refuse_sizes_from_data(nodes: Sequence[CheckedNode]) -> None:
                 raise InvalidInputError(f"enable_cuda_graph is refused: {cause}")
             case "PackSegments" if node.attrs["max_length"] < 0:
                 fix = ": set max_length"
+            case "GroupEdges" if node.attrs["remove_loops"]:
+                fix = ": it removes loops"
+            case "GroupEdges" if "num_segments" not in given:
+                fix = ": give num_segments"
             case "ScatterReduce" | "GatherScatterReduce" if not given & {"num_segments", "initial"}:
                 fix = ": give num_segments"
             case "FarthestPoints" if given != {"points"}:

@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -21,6 +22,7 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static
+#define __grid_constant__
 #define CUDART_VERSION 13000
 
 enum cudaError_t {
@@ -143,6 +145,8 @@ extern emulator::Coordinate threadIdx, blockIdx, gridDim;
 int __syncthreads_or(int predicate);
 inline void __syncthreads() { __syncthreads_or(0); }
 inline void __threadfence() {}
+// Blocks run one after the other, so one that waited for another would wait for ever.
+[[noreturn]] void __nanosleep(unsigned);
 
 template <class T>
 T __shfl_xor_sync(unsigned, T value, int lane_mask) {
@@ -160,7 +164,12 @@ inline void atomicMax(unsigned long long* target, unsigned long long value) {
 inline void atomicMin(long long* target, long long value) {
   if (value < *target) *target = value;
 }
-inline unsigned atomicAdd(unsigned* target, unsigned value) { return (*target += value) - value; }
+template <class T>
+T atomicAdd(T* target, T value) {
+  return (*target += value) - value;
+}
+inline unsigned atomicOr(unsigned* target, unsigned value) { return std::exchange(*target, *target | value); }
 
+inline int __clz(int value) { return value ? __builtin_clz(value) : 32; }
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
