@@ -1,5 +1,5 @@
-// cuBLAS is loaded when it is first needed, so that neither the build nor the other operators need it. As with
-// onnxruntime, we declare the part of its ABI that we use.
+// cuBLAS is loaded when it is first needed, so that neither the build nor the other operators need it. As
+// with onnxruntime, we declare the part of its ABI that we use.
 #include "kernels/blas.h"
 
 #include <dlfcn.h>
@@ -39,7 +39,8 @@ cudaDataType blas_type(DType type) {
 
 void multiply(const Context& context, const MatrixProduct& product, bool accumulates) {
   if (greater(product.rows, greater(product.inner, product.columns)) > INT32_MAX) {
-    fail({"a product has shape ", Shape{product.rows, product.inner, product.columns}, ", expected sizes below 2^31 on a GPU"});
+    fail({"a product has shape ", Shape{product.rows, product.inner, product.columns},
+          ", expected sizes below 2^31 on a GPU"});
   }
   // A handle per device serves every stream, one call at a time. Handles last as long as the process.
   static std::mutex mutex;
@@ -55,12 +56,17 @@ void multiply(const Context& context, const MatrixProduct& product, bool accumul
   const bool is_double = product.type == DType::kFloat64;
   static constexpr float kFloats[] = {0, 1};
   static constexpr double kDoubles[] = {0, 1};
-  const auto number = [&](int value) { return is_double ? static_cast<const void*>(kDoubles + value) : kFloats + value; };
+  const auto number = [&](int value) {
+    return is_double ? static_cast<const void*>(kDoubles + value) : kFloats + value;
+  };
   const cudaDataType type = blas_type(product.type);
-  const int rows = static_cast<int>(product.rows), inner = static_cast<int>(product.inner), columns = static_cast<int>(product.columns);
+  const int rows = static_cast<int>(product.rows), inner = static_cast<int>(product.inner),
+            columns = static_cast<int>(product.columns);
   // cuBLAS is column-major, so it is given the transposed product.
-  call_blas("cublasGemmEx", handle, product.right_is_transposed ? kTranspose : kNoTranspose, kNoTranspose, columns, rows, inner, number(1), product.right, type, product.right_is_transposed ? inner : columns,
-            product.left, type, inner, number(accumulates), product.result, type, columns, is_double ? kCompute64 : kCompute32, kDefaultAlgorithm);
+  call_blas("cublasGemmEx", handle, product.right_is_transposed ? kTranspose : kNoTranspose, kNoTranspose,
+            columns, rows, inner, number(1), product.right, type,
+            product.right_is_transposed ? inner : columns, product.left, type, inner, number(accumulates),
+            product.result, type, columns, is_double ? kCompute64 : kCompute32, kDefaultAlgorithm);
 }
 
 }  // namespace segops::cuda

@@ -8,7 +8,7 @@ namespace segops::abi {
 // clang-format off
 #define SEGOPS_PROVIDER_OPAQUE_TYPES(X) \
   X(EpApi) X(EpDevice) X(EpGraphSupportInfo) X(Graph) X(HardwareDevice) X(KernelDef) \
-  X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) X(RunOptions) X(SyncStream) \
+  X(KernelDefBuilder) X(KernelRegistry) X(Logger) X(MemoryDevice) X(SyncStream) \
   X(TensorTypeAndShapeInfo) X(TypeInfo) X(ValueInfo)
 // clang-format on
 

@@ -15,12 +15,15 @@ inline constexpr uint32_t kApiVersion = 24;
 #define SEGOPS_OPAQUE_TYPES(X) \
   X(Api)                       \
   X(CustomOpDomain)            \
+  X(Env)                       \
   X(KernelContext)             \
   X(KernelInfo)                \
   X(KeyValuePairs)             \
   X(MemoryInfo)                \
   X(Op)                        \
   X(OpAttr)                    \
+  X(RunOptions)                \
+  X(Session)                   \
   X(SessionOptions)            \
   X(ShapeInferContext)         \
   X(Status)                    \
@@ -35,6 +38,7 @@ enum class ElementType : int { kUndefined = 0, kString = 8 };  // Numbered as DT
 enum class Arity : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
 enum class MemoryType : int { kHostInput = -2, kHostOutput = -1, kDefault = 0 };
 enum class OpAttrType : int { kInt = 1, kFloat = 3 };
+enum class LoggingLevel : int { kWarning = 2 };
 enum class AllocatorType : int { kDevice = 0, kArena = 1 };
 
 struct ApiBase {
@@ -81,6 +85,13 @@ struct CustomOp {
 #define SEGOPS_API_FUNCTIONS(X)                                                                             \
   X(0, CreateStatus, Status*, ErrorCode, const char*)                                                       \
   X(2, GetErrorMessage, const char*, const Status*)                                                         \
+  X(3, CreateEnv, Status*, LoggingLevel, const char*, Env**)                                                \
+  X(8, CreateSessionFromArray, Status*, const Env*, const void*, size_t, const SessionOptions*, Session**)  \
+  X(9, Run, Status*, Session*, const RunOptions*, const char* const*, const Value* const*, size_t,          \
+    const char* const*, size_t, Value**)                                                                    \
+  X(10, CreateSessionOptions, Status*, SessionOptions**)                                                    \
+  X(17, DisableMemPattern, Status*, SessionOptions*)                                                        \
+  X(24, SetIntraOpNumThreads, Status*, SessionOptions*, int)                                                \
   X(26, CreateCustomOpDomain, Status*, const char*, CustomOpDomain**)                                       \
   X(27, CustomOpDomain_Add, Status*, CustomOpDomain*, const CustomOp*)                                      \
   X(28, AddCustomOpDomain, Status*, SessionOptions*, CustomOpDomain*)                                       \
@@ -93,8 +104,11 @@ struct CustomOp {
   X(87, KernelInfoGetAttribute_string, Status*, const KernelInfo*, const char*, char*, size_t*)             \
   X(90, KernelContext_GetInput, Status*, const KernelContext*, size_t, const Value**)                       \
   X(91, KernelContext_GetOutput, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**)          \
+  X(92, ReleaseEnv, void, Env*)                                                                             \
   X(93, ReleaseStatus, void, Status*)                                                                       \
+  X(95, ReleaseSession, void, Session*)                                                                     \
   X(96, ReleaseValue, void, Value*)                                                                         \
+  X(100, ReleaseSessionOptions, void, SessionOptions*)                                                      \
   X(130, AddSessionConfigEntry, Status*, SessionOptions*, const char*, const char*)                         \
   X(132, ReleaseAllocator, void, Allocator*)                                                                \
   X(162, KernelInfoGetAttributeArray_float, Status*, const KernelInfo*, const char*, float*, size_t*)       \

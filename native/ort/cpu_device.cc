@@ -106,8 +106,8 @@ void* CpuContext::allocate(size_t bytes) {
   return blocks_.emplace_back(block);
 }
 
-void CpuContext::multiply(const MatrixProduct& product) {
-  mat_mul_.value().run(context_, host_memory(), product);
+void CpuContext::multiply(const MatrixProduct& product, bool is_in_task) {
+  mat_mul_.value().run(is_in_task ? nullptr : context_, host_memory(), product);
 }
 
 CpuDevice::CpuDevice(const Signature& signature, const KernelInfo* info)

@@ -15,7 +15,7 @@ class CpuContext final : public cpu::Context {
       : cpu::Context(call), context_(context), mat_mul_(mat_mul) {}
   ~CpuContext();
 
-  void multiply(const MatrixProduct& product) override;
+  void multiply(const MatrixProduct& product, bool is_in_task) override;
 
  private:
   void run_tasks(int64_t count, void (*task)(void*, size_t), void* state) override;

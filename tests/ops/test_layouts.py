@@ -141,3 +141,29 @@ def test_no_rows_at_all_across_several_tiles(name):
     feeds = {"data": np.ones((0, 3000), np.float32), "segments": np.array([0, 0])}
     (found,) = session(models.segment_reduce(), instruction_set=name).run(None, feeds)
     assert found.shape == (2, 3000) and not found.any()
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize(
+    ("lengths", "inner", "columns", "dtype"),
+    [
+        ([9000, 0, 3, 1, 5000], 24, 17, np.float32),
+        ([9000, 0, 3, 1, 5000], 24, 17, np.float16),
+        ([3, 0, 1, 2] * 64, 260, 130, np.float64),
+        ([2, 0, 1500], 260, 130, np.float16),
+    ],
+    ids=["tasks of rows", "tasks of half rows", "tasks of segments", "shared products in blocks"],
+)
+def test_each_way_to_share_out_products(lengths, inner, columns, dtype, transposed):
+    rng = np.random.default_rng(0)
+    matrix = (columns, inner) if transposed else (inner, columns)
+    shapes = {
+        "data": (sum(lengths), inner),
+        "weights": (len(lengths), *matrix),
+        "bias": (len(lengths), columns),
+    }
+    feeds = {name: rng.integers(-2, 3, shape, np.int8).astype(dtype) for name, shape in shapes.items()}
+    feeds["segments"] = np.array(lengths)
+    model = models.segment_mat_mul(dtype=dtype, bias=True, transposed_weights=transposed)
+    (found,) = session(model, threads=3).run(None, feeds)
+    np.testing.assert_array_equal(found, kernels.segment_mat_mul(**feeds, transposed_weights=transposed))

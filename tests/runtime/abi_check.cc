@@ -53,6 +53,7 @@ SAME_NAME(Allocator)
 SAME_NAME(AllocatorType)
 SAME_NAME(CustomOp)
 SAME_NAME(ErrorCode)
+SAME_NAME(LoggingLevel)
 SAME_NAME(OpAttrType)
 SAME_TYPE(Arity, OrtCustomOpInputOutputCharacteristic)
 SAME_TYPE(ElementType, ONNXTensorElementDataType)
@@ -86,6 +87,7 @@ SEGOPS_PROVIDER_API_FUNCTIONS(CHECK_PROVIDER_API)
   static_assert(static_cast<int>(ours) == theirs && sizeof(ours) == sizeof(theirs))
 
 static_assert(kApiVersion == ORT_API_VERSION);
+CHECK_VALUE(LoggingLevel::kWarning, ORT_LOGGING_LEVEL_WARNING);
 CHECK_VALUE(OpAttrType::kInt, ORT_OP_ATTR_INT);
 CHECK_VALUE(OpAttrType::kFloat, ORT_OP_ATTR_FLOAT);
 

@@ -40,19 +40,22 @@ void run(const SegmentMatMul& op, Context& context) {
 
   char* const output = static_cast<char*>(plan.allocate_output(context.call));
   if (plan.data.rows() == 0 || plan.columns == 0) return;
-  const int64_t size = size_of(plan.data.type), row = plan.columns * size, begin = offsets.front(), end = offsets.back();
+  const int64_t size = size_of(plan.data.type), row = plan.columns * size, begin = offsets.front(),
+                end = offsets.back();
   context.clear(output, begin * row);
   context.clear(output + end * row, (plan.data.rows() - end) * row);
   if (plan.bias) {
-    for_each(context, (end - begin) * row / 2, SpreadBias{runs, begin, row / 2, plan.bias.as<uint16_t>(), reinterpret_cast<uint16_t*>(output)});
+    for_each(context, (end - begin) * row / 2,
+             SpreadBias{runs, begin, row / 2, plan.bias.as<uint16_t>(), reinterpret_cast<uint16_t*>(output)});
   }
   if (plan.inner == 0) return context.clear(output + begin * row, plan.bias ? 0 : (end - begin) * row);
   for (int64_t segment = 0; segment < runs.count; ++segment) {
     const int64_t first = offsets[segment], rows = offsets[segment + 1] - first;
     if (rows == 0) continue;
     multiply(context,
-             {plan.data.type, plan.data.as<char>() + first * plan.inner * size, plan.weights.as<char>() + segment * plan.inner * row,
-              output + first * row, rows, plan.inner, plan.columns, plan.is_transposed},
+             {plan.data.type, plan.data.as<char>() + first * plan.inner * size,
+              plan.weights.as<char>() + segment * plan.inner * row, output + first * row, rows, plan.inner,
+              plan.columns, plan.is_transposed},
              bool{plan.bias});
   }
 }

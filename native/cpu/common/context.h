@@ -60,8 +60,8 @@ class Context {
     return reinterpret_cast<T*>(small_ + used_ - bytes);
   }
 
-  // Of float32 or float64, on all threads. Not for use inside tasks.
-  virtual void multiply(const MatrixProduct& product) = 0;
+  // Of float32 or float64, on all threads, or inside a task on its own.
+  virtual void multiply(const MatrixProduct& product, bool is_in_task = false) = 0;
 
  protected:
   explicit Context(Call& call) : call(call) {}

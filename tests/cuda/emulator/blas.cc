@@ -18,7 +18,8 @@ void multiply(const Context& context, const MatrixProduct& product, bool accumul
         for (int64_t column = 0; column < product.columns; ++column, ++result) {
           Acc<T> sum = accumulates ? widen(*result) : 0;
           for (int64_t k = 0; k < product.inner; ++k) {
-            const int64_t at = product.right_is_transposed ? column * product.inner + k : k * product.columns + column;
+            const int64_t at =
+                product.right_is_transposed ? column * product.inner + k : k * product.columns + column;
             sum += widen(left[row * product.inner + k]) * widen(right[at]);
           }
           *result = narrow<T>(sum);

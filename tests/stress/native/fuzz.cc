@@ -225,7 +225,7 @@ class FuzzContext final : public cpu::Context {
   FuzzContext(Call& call, int fill) : cpu::Context(call), fill_(fill) {}
 
   // Not a product, but it reads and writes the same bytes, for ASan to check.
-  void multiply(const MatrixProduct& product) override {
+  void multiply(const MatrixProduct& product, bool) override {
     const auto hash = [&](const void* data, int64_t elements) {
       return std::hash<std::string_view>()(
           {static_cast<const char*>(data), size_t(elements * size_of(product.type))});
