@@ -1,9 +1,9 @@
 """EmbeddingBags against FBGEMM's batched tables: python -m onnx_segops.benchmarks.tables [PRECISION ...].
 
-It needs the package fbgemm-gpu-cpu. Each call takes the next of several batches, so that rows come from as
-far away as a server's do.
+That needs the package fbgemm-gpu-cpu. With the argument ``merge``, the peer is a model before ``optimize``.
 """
 
+import functools
 import importlib
 import itertools
 import sys
@@ -17,11 +17,13 @@ from onnx_segops.benchmarks.harness import Bench, Call, compare
 from onnx_segops.benchmarks.timing import format_seconds, median_times
 from onnx_segops.kernels import rowwise
 from onnx_segops.models.builder import ModelBuilder
+from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 
 TABLES, HEIGHT, WIDTH, BAG = 26, 100_000, 64, 20
 BITS = {"float32": 0, "int8": 8, "int4": 4}
-# The batches hold this many bags in all, which read far more than a cache holds.
+# With new ids, each call takes the next of several batches. They hold this many bags a table, whose rows are
+# more than a cache holds.
 _BAGS = 2048
 
 
@@ -76,7 +78,38 @@ def rows(precision: str, bench: Bench) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |"
 
 
+def merged_row(count: int, height: int, width: int, are_joined: bool, bench: Bench) -> str:
+    """Bags of 1 to 39 ids, each table with its own inputs."""
+    b, rng = ModelBuilder("separate"), np.random.default_rng(0)
+    bags = [
+        b.EmbeddingBag(
+            b.weight(f"table_{k}", height, width),
+            b.input(f"ids_{k}", np.int64, [f"T{k}"]),
+            b.input(f"lengths_{k}", np.int64, ["N"]),
+        )
+        for k in range(count)
+    ]
+    model = b.finish(b.Concat(*bags, axis=1)) if are_joined else b.finish(*bags)
+    sessions = {"before": model, "after": optimize(model)}
+    runs = {name: InferenceSession(each, bench.options()).run for name, each in sessions.items()}
+    cells = [f"{count} of {height:,} × {width}" + ("" if are_joined else ", read apart")]
+    for batch in (1, 32, 512):
+        feeds = {f"lengths_{k}": rng.integers(1, 2 * BAG, batch) for k in range(count)}
+        feeds |= {f"ids_{k}": rng.integers(height, size=feeds[f"lengths_{k}"].sum()) for k in range(count)}
+        calls: dict[str, Call] = {name: functools.partial(run, None, feeds) for name, run in runs.items()}
+        compare("the original", calls["after"]()[-1], calls["before"]()[-1], 1e-5)
+        times = median_times(calls, bench.seconds)
+        cells.append(f"{format_seconds(times['after'])}, {times['before'] / times['after']:.2f}×")
+    return f"| {' | '.join(cells)} |"
+
+
 def main(*precisions: str) -> None:
+    if precisions == ("merge",):
+        print("| Tables | Batch 1 | Batch 32 | Batch 512 |\n| --- | --- | --- | --- |")
+        shapes = [(26, 20_000, 64), *((4, 40_000, width) for width in (1, 7, 16, 64, 100)), (4, 8000, 512)]
+        for shape, are_joined in [*((shape, True) for shape in shapes), ((2, 40_000, 64), False)]:
+            print(merged_row(*shape, are_joined, Bench(seconds=0.3)), flush=True)
+        return
     print("| Rows | Batch | New ids: ours | FBGEMM | Faster by | The same ids: ours | FBGEMM | Faster by |")
     print("| --- " * 8 + "|")
     for precision in precisions or BITS:

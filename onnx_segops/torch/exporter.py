@@ -17,7 +17,7 @@ from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.torch import pooling
+from onnx_segops.torch import pooling, registry
 from onnx_segops.torch.comparison import Comparison, Eager
 from onnx_segops.torch.guards import Sizes
 from onnx_segops.torch.inputs import Axis, Inputs
@@ -169,7 +169,8 @@ def _trace(
 
     def call_torch(quietly: bool) -> Any:
         quiet: dict[str, Any] = {"verbose": False} if quietly else {}
-        return torch.onnx.export(module, args, kwargs=kwargs, **options | quiet)
+        with registry.prepared(module):
+            return torch.onnx.export(module, args, kwargs=kwargs, **options | quiet)
 
     traces = trace_paths(call_torch)
     translated = traces[0].program

@@ -101,6 +101,9 @@ def _derived_sizes(op: str, given: Mapping[str, Any], attrs: Mapping[str, Any]) 
     if op == "EmbeddingBags" and given["segments"] is not None:
         tables = sum(name.startswith("tensors[") for name in given)
         return {0: (given["segments"].shape[0] - (attrs["encoding"] == "offsets")) // tables}
+    if op == "EmbeddingBags" and not attrs["sections"] and (attrs["segmented"] or [1])[0]:
+        has_offsets = attrs["encodings"][0] == 1 if attrs["encodings"] else attrs["encoding"] == "offsets"
+        return {0: given["tensors[2]"].shape[0] - has_offsets}
     if op == "SplitByRef" and attrs["num"]:
         return {0: given["X"].shape[0] // attrs["num"]}
     if op == "Interpolate" and isinstance(given.get("scale"), Sequence):

@@ -29,6 +29,7 @@ _TRANSLATIONS: Table = {}
 _SHORTCUTS: Table = {}
 _EDITS: list[Callable[[torch.fx.GraphModule], None]] = []
 _CONTEXTS: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
+_PREPARATIONS: list[Callable[[Any], contextlib.AbstractContextManager[Any]]] = []
 
 
 def _entering(table: Table, keys: tuple[Any, ...]) -> Callable[[Function], Function]:
@@ -88,6 +89,20 @@ def during_export(context: Function) -> Function:
     """``context()`` is entered around each export by torch. Calls of the module in eager mode lie outside."""
     _CONTEXTS.append(context)
     return context
+
+
+def prepares_module(context: Function) -> Function:
+    """``context(module)`` is entered around each export by torch, and may exchange the module's parts."""
+    _PREPARATIONS.append(context)
+    return context
+
+
+@contextlib.contextmanager
+def prepared(module: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for context in _PREPARATIONS if isinstance(module, torch.nn.Module) else ():
+            stack.enter_context(context(module))
+        yield
 
 
 def translations() -> Table:
