@@ -107,6 +107,7 @@ struct Work {
   std::vector<Table> tables;  // Those that have something to write.
   Runs runs;
   int64_t row_cost;  // The mean, in bytes of memory traffic.
+  bool is_small = true;
 
   const Table* table_of(int64_t bag) const {
     const auto is_before = [&](const Table& table) { return table.end_bag <= bag; };
@@ -147,6 +148,7 @@ Work lay_out(Context& context, const BagsPlan& plan, const std::vector<Runs>& ow
     cost += static_cast<double>(offsets[bag] - start + lookup.count) * static_cast<double>(row_cost);
   }
   work.row_cost = bags ? static_cast<int64_t>(cost / static_cast<double>(offsets[bags] + bags)) : 0;
+  work.is_small = task_count(static_cast<int64_t>(lesser(cost, 1e18))) == 1;
   return work;
 }
 
@@ -165,7 +167,7 @@ bool pool_all(Context& context, const Work& work) {
   double* const partials = context.scratch<double>(starts[pieces]);
 
   std::atomic<bool> is_valid = true;
-  schedule.run(context, pieces + schedule.batches, [&](int64_t unit, const Schedule::Slice&) {
+  const auto pool_unit = [&](int64_t unit) {
     if (unit < pieces) {
       const Table& table = owner(unit);
       const int64_t* bounds = schedule.pieces[unit].bounds;
@@ -183,7 +185,13 @@ bool pool_all(Context& context, const Work& work) {
       prefetch_first(*table, offsets[first], offsets[stop]);
       if (!pool_bags(*table, offsets, first, stop, schedule.piece_rows)) is_valid = false;
     }
-  });
+  };
+  // The schedule takes no row to be as cheap as the narrowest are.
+  if (work.is_small) {
+    for (int64_t unit = 0; unit < pieces + schedule.batches; ++unit) pool_unit(unit);
+  } else {
+    context.parallel(pieces + schedule.batches, pool_unit);
+  }
   if (!is_valid) return false;
 
   for (const Schedule::LongSegment& whole : schedule.long_segments) {
