@@ -1,4 +1,4 @@
-"""Exports whole torch models, and times them before and after ``optimize`` and in eager torch."""
+"""Exports whole models, and times them before and after ``optimize`` and in torch, eager and compiled."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ import functools
 import importlib.util
 import io
 import logging
+import math
 import tempfile
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,7 @@ from onnx_segops.benchmarks.whole_models_alone import run_alone
 from onnx_segops.passes.optimize import optimize
 
 if TYPE_CHECKING:
+    from onnx_segops.benchmarks.graph_networks import Inputs
     from onnx_segops.benchmarks.whole_models_zoo import Model
 
 _EXAMPLE_SHARE = 0.005
@@ -51,14 +54,20 @@ class ModelResult:
     memory_after: float | None
     memory_repeated: float | None
     single_speedup: float
+    compiled: float = math.inf
+    is_standard: bool = False
+
+    @property
+    def peer(self) -> float:
+        return min(self.eager, self.compiled)
 
     @property
     def ratio(self) -> float:
-        return self.eager / self.after
+        return self.peer / self.after
 
     @property
     def misses(self) -> list[str]:
-        too_large = self.memory_target is not None and (self.memory_after or 0) >= self.memory_target
+        too_large = self.memory_target is not None and (self.memory_repeated or 0) >= self.memory_target
         checks = {"speed": self.ratio < self.target, "memory": too_large, "batch 1": self.single_speedup < 1}
         return [name for name, missed in checks.items() if missed]
 
@@ -77,11 +86,8 @@ def measure(export: Export, bench: Bench, size: float) -> ModelResult:
     module = model.build().eval()
     before = to_onnx(torch, module, export)
     after = optimize(before)
-    feeds, single = ({name: array for name, (array, _) in model.inputs(s).items()} for s in (size, 0))
-    eager = functools.partial(torch.no_grad()(module), *map(torch.from_numpy, feeds.values()))
-    calls: dict[str, Call] = {"eager": eager, "after": bench.ours(after, feeds)}
-    compare(f"{export.name}: eager torch", calls["after"]()[0], calls["eager"]().numpy(), 1e-4)
-    times = median_times(calls, 2 * bench.seconds, least_rounds=7)
+    feeds, single = feeds_of(model.inputs(size)), feeds_of(model.inputs(0))
+    times = against_torch(export.name, module, after, feeds, bench)
     singles = median_times(
         {"before": bench.stock(before, single), "after": bench.ours(after, single)}, bench.seconds / 4
     )
@@ -97,7 +103,27 @@ def measure(export: Export, bench: Bench, size: float) -> ModelResult:
         ours.megabytes,
         ours.megabytes_repeated,
         singles["before"] / singles["after"],
+        times["compiled"],
+        model.is_standard and export.exporter == "dynamo",
     )
+
+
+def feeds_of(inputs: Inputs) -> dict[str, np.ndarray]:
+    return {name: array for name, (array, _) in inputs.items()}
+
+
+def against_torch(
+    name: str, module: Any, model: onnx.ModelProto, feeds: Mapping[str, np.ndarray], bench: Bench
+) -> dict[str, float]:
+    """The seconds ``after`` optimizing, in ``eager`` torch, and ``compiled`` for these very shapes."""
+    torch, calls = bench.torch, dict[str, Call](after=bench.ours(model, feeds))
+    torch.compiler.reset()
+    with warnings.catch_warnings(action="ignore"):
+        for peer, function in (("eager", module), ("compiled", torch.compile(module))):
+            calls[peer] = functools.partial(torch.no_grad()(function), *map(torch.from_numpy, feeds.values()))
+            # torch adds in float32, which drifts over the 100,000 edges of a hub.
+            compare(f"{name}: {peer} torch", calls["after"]()[0], calls[peer]().numpy(), 1e-3)
+        return median_times(calls, 2 * bench.seconds, least_rounds=5)
 
 
 def to_onnx(torch: Any, module: Any, export: Export) -> onnx.ModelProto:

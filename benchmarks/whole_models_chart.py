@@ -10,7 +10,7 @@ from onnx_segops.benchmarks.whole_models import ModelResult
 
 _SERIES = (
     ("before", "stock onnxruntime", "#8a8f98", "o"),
-    ("eager", "eager torch", "#e08a1e", "D"),
+    ("peer", "the faster of torch.compile and eager torch", "#e08a1e", "D"),
     ("after", "after onnx-segops optimize", "#1f6fd0", "o"),
 )
 
@@ -25,7 +25,7 @@ def draw(results: Sequence[ModelResult], threads: int, path: Path, image_format:
         axes.annotate(speedup, (result.before * 1e3, row), (8, 0), textcoords="offset points", va="center")
     for field, label, colour, marker in _SERIES:
         times = [getattr(result, field) * 1e3 for result in results]
-        size, layer = (22, 4) if field == "eager" else (60, 3)
+        size, layer = (22, 4) if field == "peer" else (60, 3)
         axes.scatter(times, rows, size, colour, marker=marker, label=label, zorder=layer)
     axes.set_xscale("log")
     axes.set_xlim(right=5e3 * max(result.before for result in results))

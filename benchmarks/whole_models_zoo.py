@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch_geometric.nn as geometric
 from torch import Tensor, nn
 
+from onnx_segops.benchmarks.graph_networks import BOTH, OTHERS, STANDARD, Inputs, Network
+
 WIDTH = 64
-# Each input's name, contents and the names of its dynamic axes.
-Inputs = dict[str, tuple[np.ndarray, dict[int, str]]]
 
 
 @dataclass(frozen=True)
 class Model:
-    """``target`` is how many times faster than eager torch it should be, and ``memory`` a limit in MB.
+    """``target`` is how many times faster than torch it should be, and ``memory`` a limit in MB.
 
-    ``inputs`` takes the share of the full batch; 0 gives a batch of one.
+    ``inputs`` takes the share of the full batch; 0 gives a batch of one. ``is_standard`` marks the ten
+    networks of the geometric mean.
     """
 
     name: str
@@ -26,7 +26,8 @@ class Model:
     inputs: Callable[[float], Inputs]
     target: float
     memory: int | None = None
-    exporters: tuple[str, ...] = ("dynamo", "legacy")
+    exporters: tuple[str, ...] = BOTH
+    is_standard: bool = False
 
 
 class _Dlrm(nn.Module):
@@ -41,28 +42,6 @@ class _Dlrm(nn.Module):
         pooled = [bag(*sparse[2 * k : 2 * k + (3 if k == 3 else 2)]) for k, bag in enumerate(self.bags)]
         features = torch.stack([bottom, *pooled], 1)
         return self.top(torch.cat([bottom, (features @ features.transpose(1, 2)).reshape(-1, 25)], 1))
-
-
-class _TwoLayers(nn.Module):
-    def __init__(self, layer: Callable[[], nn.Module]) -> None:
-        super().__init__()
-        self.first, self.second = layer(), layer()
-
-    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
-        return self.second(self.first(x, edges).relu(), edges)
-
-
-class _Gin(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.layers = _TwoLayers(
-            lambda: geometric.GINConv(
-                nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
-            )
-        )
-
-    def forward(self, x: Tensor, edges: Tensor, batch: Tensor) -> Tensor:
-        return geometric.global_mean_pool(self.layers(x, edges), batch)
 
 
 class _LengthsSum(nn.Module):
@@ -95,42 +74,29 @@ def _dlrm_inputs(rows: int, share: float) -> Inputs:
     return inputs
 
 
-def _graph_inputs(share: float, pooled: bool = False) -> Inputs:
-    nodes = max(20, round(50_000 * share))
-    edges = np.random.default_rng(0).integers(nodes, size=(2, 10 * nodes))
-    inputs = {"x": (_normal(nodes, WIDTH), {0: "nodes"}), "edges": (edges, {1: "edges"})}
-    return inputs | {"batch": (np.arange(nodes) // 100, {0: "nodes"})} if pooled else inputs
-
-
 def _ragged_inputs(share: float) -> Inputs:
     lengths = _lengths(share)
     return {"x": (_normal(lengths.sum(), WIDTH), {0: "rows"}), "lengths": (lengths, {0: "batch"})}
 
 
-def models(rows: int = 100_000) -> list[Model]:
-    """``rows`` is the height of each embedding table.
+def model_of(network: Network) -> Model:
+    is_standard = network in STANDARD
+    target = 2 if is_standard else 1.5
+    return Model(network.name, network.build, network.inputs, target, 200, network.exporters, is_standard)
 
-    An exporter is left out where it fails or is wrong: dynamo cannot add GAT's self loops, and the legacy
-    one freezes the number of pooled graphs and turns index_add into an overwrite.
-    """
+
+def models(rows: int = 100_000) -> list[Model]:
+    """``rows`` is the height of each table. The legacy exporter turns index_add into an overwrite."""
 
     def bag(name: str, mode: str, weighted: bool = False) -> Model:
         build = partial(nn.EmbeddingBag, rows, WIDTH, mode=mode)
         return Model(f"EmbeddingBag {name}", build, partial(_bag_inputs, rows, weighted), 1 / 1.3)
 
-    def network(name: str, layer: Callable[[], nn.Module], *exporters: str) -> Model:
-        return Model(name, partial(_TwoLayers, layer), _graph_inputs, 3, 200, exporters)
-
-    attention = partial(geometric.GATConv, WIDTH, 8, heads=8)
     return [
         bag("sum", "sum"),
         bag("mean", "mean"),
         bag("weighted", "sum", weighted=True),
         Model("DLRM", partial(_Dlrm, rows), partial(_dlrm_inputs, rows), 2),
-        network("GCN", partial(geometric.GCNConv, WIDTH, WIDTH), "dynamo", "legacy"),
-        network("GraphSAGE", partial(geometric.SAGEConv, WIDTH, WIDTH), "dynamo", "legacy"),
-        Model("GIN", _Gin, partial(_graph_inputs, pooled=True), 3, 200, ("dynamo",)),
-        network("GAT", attention, "legacy"),
-        network("GAT, no self loops", partial(attention, add_self_loops=False), "dynamo", "legacy"),
+        *map(model_of, (*STANDARD, *OTHERS)),
         Model("repeat_interleave + index_add", _LengthsSum, _ragged_inputs, 1, None, ("dynamo",)),
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from onnx_segops.errors import InvalidModelError
+from onnx_segops.errors import InvalidInputError, InvalidModelError
 from onnx_segops.graph.analysis import analyse
 from onnx_segops.graph.authoring import OPSET
 from onnx_segops.graph.conversion import to_ir, to_proto
@@ -21,12 +21,13 @@ from onnx_segops.graph.functions import (
 from onnx_segops.graph.graphs import FINDING, copy_of, model_nodes, node_label
 from onnx_segops.graph.inlining import inline_functions, inline_users
 from onnx_segops.graph.opsets import raise_opset
-from onnx_segops.graph.versions import holds_fetch
+from onnx_segops.graph.versions import UNSTATED, holds_fetch, needed_version
 from onnx_segops.passes.analysis.declarations import Trust
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.origin import Origin, origin_of
 from onnx_segops.passes.analysis.validation import validated
+from onnx_segops.passes.fusion import driver as fusion
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.rewrite import tidying
 from onnx_segops.passes.rewrite.driver import Rewriter
@@ -34,7 +35,7 @@ from onnx_segops.passes.rewrite.repairing import Repairer, hazards_of, sightings
 from onnx_segops.passes.rewrite.rule import Stage
 from onnx_segops.passes.rewrite.rules import REWRITES
 from onnx_segops.passes.tables import merging, quantizing
-from onnx_segops.schemas import DOMAIN
+from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +49,11 @@ class Outcome:
 
 
 def optimize(
-    model: ModelSource, *, repair: bool = False, quantize_tables: str | None = None
+    model: ModelSource,
+    *,
+    repair: bool = False,
+    quantize_tables: str | None = None,
+    domain_version: int | None = None,
 ) -> onnx.ModelProto:
     """A copy of the model in which slow spellings of segment operations are replaced by our operators.
 
@@ -58,8 +63,11 @@ def optimize(
     warning, and so is each ``wrong`` finding that remains.
 
     ``quantize_tables`` is "int8" or "int4": it ends with the function of that name, and logs its reports.
+    With ``domain_version``, it writes only what that version of the domain has, for an older library.
     """
-    outcome = rewrite(model, repair)
+    if quantize_tables is not None:
+        quantizing.require_version(domain_version)
+    outcome = rewrite(model, repair, domain_version=domain_version)
     for finding in outcome.findings:
         if repair and finding.kind in ("repaired", "wrong"):
             _log.warning("%s", finding)
@@ -70,21 +78,23 @@ def optimize(
     return read_model(model) if (given := parsed_model(model)) is None else copy_of(given)
 
 
-def diagnose(model: ModelSource, *, repair: bool = False) -> list[Finding]:
+def diagnose(model: ModelSource, *, repair: bool = False, domain_version: int | None = None) -> list[Finding]:
     """What ``optimize`` would rewrite or repair, what it leaves and why, and signs of a faulty export."""
     with validated(model) as proto:
-        job = _Job(proto, folder_of(model), origin_of(proto), repair)
+        job = _Job(proto, folder_of(model), origin_of(proto), repair, _version(proto, domain_version))
         found = _dismissal(job)
         return _Attempt(job, local_functions(proto)).findings if found is None else found
 
 
-def rewrite(source: ModelSource, repair: bool = False, fuse: bool = True) -> Outcome:
+def rewrite(
+    source: ModelSource, repair: bool = False, fuse: bool = True, domain_version: int | None = None
+) -> Outcome:
     """Rewrites the model, inlining no more local functions than it takes to get every change.
 
     Without ``fuse`` it only repairs.
     """
     with validated(source) as proto:
-        job = _Job(proto, folder_of(source), origin_of(proto), repair, fuse)
+        job = _Job(proto, folder_of(source), origin_of(proto), repair, _version(proto, domain_version), fuse)
         if (found := _dismissal(job)) is not None:
             return Outcome(None, found)
         everything = local_functions(proto)
@@ -110,7 +120,22 @@ class _Job:
     folder: Path | None
     origin: Origin
     repair: bool
+    version: int
     fuse: bool = True
+
+
+def _version(proto: onnx.ModelProto, wanted: int | None) -> int:
+    if wanted is None:
+        return DOMAIN_VERSION
+    if wanted not in range(1, DOMAIN_VERSION + 1):
+        raise InvalidInputError(f"domain_version is {wanted!r}, expected 1 to {DOMAIN_VERSION}")
+    imported = (opset.version for opset in proto.opset_import if opset.domain == DOMAIN)
+    has = max([needed_version(model_nodes(proto)), *(version for version in imported if version != UNSTATED)])
+    if has > wanted:
+        raise InvalidModelError(
+            f"the model already has {DOMAIN} version {has}, so it cannot keep to {wanted}; use the export"
+        )
+    return wanted
 
 
 def _dismissal(job: _Job) -> list[Finding] | None:
@@ -129,7 +154,7 @@ def _dismissal(job: _Job) -> list[Finding] | None:
 
 
 def _may_match(operators: Set[str]) -> bool:
-    if not merging.TRIGGERS.isdisjoint(operators):
+    if (merging.TRIGGERS | fusion.TRIGGERS) & operators:
         return True
     return any(rule.pattern.may_match(operators) for rule in REWRITES)
 
@@ -157,7 +182,7 @@ class _Attempt:
             known = {sighting.node for sighting in seen}
             later = sightings(self._model, self._declared, job.origin)
             seen += [sighting for sighting in later if sighting.node not in known]
-        self.findings += [sighting.finding(obstacle) for sighting in seen]
+        self.findings += [sighting.finding(obstacle, job.version) for sighting in seen]
 
     @property
     def fetches_in_subgraphs(self) -> bool:
@@ -195,7 +220,7 @@ class _Attempt:
             except InvalidModelError as error:
                 return str(error)
             self._read(proto)
-        repairer = Repairer(self._model, self._job.origin)
+        repairer = Repairer(self._model, self._job.origin, self._job.version)
         repairer.run()
         self.findings += repairer.changes
         self.changes += repairer.count
@@ -205,12 +230,15 @@ class _Attempt:
 
     def _fuse(self) -> None:
         rewriter, before = Rewriter(self._model, self._facts), -1
+        rules = [rule for rule in REWRITES if rule.since_version <= self._job.version]
         while rewriter.count > before:
             before = rewriter.count
             for stage in Stage:
-                if rewriter.sweep(rule for rule in REWRITES if rule.stage is stage):
+                if rewriter.sweep(rule for rule in rules if rule.stage is stage):
                     tidying.remove_unneeded(self._model, self._facts)
                     tidying.inline_decided_branches(self._model, self._facts)
-        self.changes += merging.merge_bags(self._model, self._facts)
-        self.findings += rewriter.findings()
-        self.changes += rewriter.count
+        if self._job.version >= merging.SINCE_VERSION:
+            self.changes += merging.merge_bags(self._model, self._facts)
+        fused = fusion.fuse(self._model, self._facts) if self._job.version >= fusion.SINCE_VERSION else []
+        self.findings += [*rewriter.findings(), *fused]
+        self.changes += rewriter.count + sum(finding.kind == "rewrite" for finding in fused)

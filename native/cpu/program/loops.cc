@@ -91,14 +91,14 @@ void reduce(const Step& step, const Rows* operands, float* to, Tile tile) {
   }
 }
 
-// Lane i of the result combines elements [i * kCount, (i + 1) * kCount) of `kCount` vectors.
-template <class Reducer, int kCount>
-SEGOPS_INLINE Floats fold_neighbours(const float* from) {
+// Lane i of the result combines elements [i * kCount, (i + 1) * kCount) of `kCount` vectors, from `first` on.
+template <class Reducer, int kCount, class VectorAt>
+SEGOPS_INLINE Floats fold_neighbours(VectorAt vector_at, int first = 0) {
   if constexpr (kCount == 1) {
-    return load(from);
+    return vector_at(first);
   } else {
-    const Floats low = fold_neighbours<Reducer, kCount / 2>(from);
-    const Floats high = fold_neighbours<Reducer, kCount / 2>(from + kCount / 2 * kFloats);
+    const Floats low = fold_neighbours<Reducer, kCount / 2>(vector_at, first);
+    const Floats high = fold_neighbours<Reducer, kCount / 2>(vector_at, first + kCount / 2);
     const Ints even = lane_numbers<float>() * 2;
     return Reducer::combine(permute(low, high, even), permute(low, high, even + 1));
   }
@@ -109,31 +109,48 @@ template <int kCount>
 void fold_flat(const Step& step, const Rows* operands, float* to, Tile tile) {
   const float* from = operands[0].base;
   for (const float* end = to + tile.rows * step.stride; to < end; to += kFloats, from += kCount * kFloats) {
-    store(to, fold_neighbours<Sum, kCount>(from));
+    store(to,
+          fold_neighbours<Sum, kCount>([=](int v) SEGOPS_INLINE_LAMBDA { return load(from + v * kFloats); }));
   }
 }
 
-// Each head first comes down to one vector, and a square of those to a vector of results.
-template <class Reducer>
+// Each head first comes down to one vector, and a square of those to a vector of results. A head has
+// `kVectors`, the last perhaps in part, or if that is 0, any number.
+template <class Reducer, bool kIsProduct, int kVectors>
 void fold_heads(const Step& step, const Rows* operands, float* to, Tile tile) {
-  const Rows rows = operands[0];
-  const int count = step.instruction->count, last = (count - 1) / kFloats * kFloats;
-  const int width = step.width, stride = step.stride, filling = greater(1, kFloats / stride);
+  constexpr int kSquares = 4;
+  const Rows a = operands[0], b = operands[kIsProduct];
+  const int count = step.instruction->count, width = step.width, stride = step.stride;
+  const int last = kVectors ? (kVectors - 1) * kFloats : (count - 1) / kFloats * kFloats;
   const Floats neutral = all_lanes(Reducer::template start<float>());
   const auto is_inside = lane_numbers<float>() < count - last;
-  alignas(kVectorBytes) float square[kFloats * kFloats] = {};
-  for (int r = 0; r < tile.rows; r += filling) {
-    for (int first = 0; first < stride; first += kFloats, to += kFloats) {
-      for (int k = 0; k < lesser(filling, tile.rows - r); ++k) {
-        const float* head = rows[r + k] + first * count;
-        for (int h = 0; h < lesser(kFloats, width - first); ++h, head += count) {
-          Floats sum = is_inside ? load(head + last) : neutral;
-          for (int column = 0; column < last; column += kFloats)
-            sum = Reducer::combine(sum, load(head + column));
-          store(square + (k * stride + h) * kFloats, sum);
+  const int heads = lesser(stride, kFloats), rows_at_once = kSquares * kFloats / heads;
+  alignas(kVectorBytes) float squares[kSquares * kFloats * kFloats];
+  for (int first = 0; first < stride; first += kFloats) {
+    for (int begin = 0; begin < tile.rows; begin += rows_at_once) {
+      const int rows = lesser(rows_at_once, tile.rows - begin), present = lesser(heads, width - first);
+      for (int h = 0; h < present; ++h) {
+        for (int r = 0, start = (first + h) * count; r < rows; ++r) {
+          const float *x = a[begin + r] + start, *y = b[begin + r] + start;
+          Floats sum = is_inside ? (kIsProduct ? load(x + last) * load(y + last) : load(x + last)) : neutral;
+          for (int k = 0; k < last; k += kFloats) {
+            sum =
+                kIsProduct ? multiply_add(load(x + k), load(y + k), sum) : Reducer::combine(sum, load(x + k));
+          }
+          store(squares + (r * heads + h) * kFloats, sum);
         }
       }
-      store(to, fold_neighbours<Reducer, kFloats>(square));
+      for (int slot = 0; begin == 0 && slot < lesser(kSquares * kFloats, rows * heads + kFloats); ++slot) {
+        if (slot >= rows * heads || (slot & (heads - 1)) >= present)
+          store(squares + slot * kFloats, Floats{});
+      }
+      for (int k = 0; k * kFloats < rows * heads; ++k) {
+        const auto vector_at = [&](int v) SEGOPS_INLINE_LAMBDA {
+          return load(squares + (k * kFloats + v) * kFloats);
+        };
+        store(to + begin * stride + k * greater(stride, kFloats) + first,
+              fold_neighbours<Reducer, kFloats>(vector_at));
+      }
     }
   }
 }
@@ -158,7 +175,7 @@ void fold_apart(const Step& step, const Rows* operands, float* to, Tile tile) {
 
 template <class Reducer>
 Loop fold_for(const Step& step) {
-  return step.instruction->step > 1 ? fold_apart<Reducer> : fold_heads<Reducer>;
+  return step.instruction->step > 1 ? fold_apart<Reducer> : fold_heads<Reducer, false, 0>;
 }
 
 void pick_columns(const Step& step, const Rows* operands, float* to, Tile tile) {
@@ -201,6 +218,8 @@ template <int kVectors>
 void multiply_columns(const Step& step, const Rows* operands, float* to, Tile tile, int first) {
   constexpr int kRows = lesser(8, kAccumulators / kVectors);
   const int depth = step.given_width, stride = step.stride, matrix_stride = greater(stride, kFloats);
+  const bool has_addend = step.arity > 1;
+  const float* const first_factors = step.numbers + first;
   const Rows rows = operands[0], addends = operands[step.arity - 1];
   for (int r = 0; r < tile.rows; r += kRows) {
     const float* from[kRows];
@@ -209,10 +228,10 @@ void multiply_columns(const Step& step, const Rows* operands, float* to, Tile ti
       const int row = lesser(r + i, tile.rows - 1);
       from[i] = rows[row];
       SEGOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[i][v] = step.arity > 1 ? load(addends[row] + (first / kFloats + v) * addends.step) : Floats{};
+        sums[i][v] = has_addend ? load(addends[row] + (first / kFloats + v) * addends.step) : Floats{};
       }
     }
-    const float* matrix = step.numbers + first;
+    const float* matrix = first_factors;
     for (int64_t k = 0; k < depth; ++k, matrix += matrix_stride) {
       Floats factors[kVectors];
       SEGOPS_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = load(matrix + v * kFloats);
@@ -239,13 +258,20 @@ void multiply(const Step& step, const Rows* operands, float* to, Tile tile) {
   }
 }
 
+// It reads no more than it must, since the next cache line may be far away.
 template <int kCount>
-void copy_narrow(const float* table, const int32_t* index, int rows, float* to) {
-  for (int r = 0; r < rows; ++r)
-    std::memcpy(to + r * kCount, table + int64_t{index[r]} * kCount, kCount * sizeof(float));
+void copy_exactly(Rows from, int rows, float* to) {
+  for (int r = 0; r < rows; ++r) std::memcpy(to + r * kCount, from[r], kCount * sizeof(float));
 }
 
 }  // namespace
+
+bool folds_flat(const Step& fold, const Step& operand) {
+  const int count = fold.instruction->count;
+  // Loads and spreads may leave their rows where they are.
+  return fold.instruction->step == 1 && operand.opcode > Opcode::kSpread && count > 1 &&
+         kFloats % count == 0 && operand.stride == fold.stride * count;
+}
 
 Loop loop_for(const Step& step, const Step& operand) {
   using O = Opcode;
@@ -263,17 +289,14 @@ Loop loop_for(const Step& step, const Step& operand) {
       return reduce<Max, Weight::kNone>;
     case O::kMin:
       return reduce<Min, Weight::kNone>;
-    case O::kFoldSum:
-      // Loads and spreads may leave their rows where they are.
-      if (const int count = step.instruction->count;
-          step.instruction->step == 1 && operand.opcode > O::kSpread &&
-          operand.stride == step.stride * count && count <= kFloats) {
-        if (count == 2) return fold_flat<2>;
-        if (count == 4) return fold_flat<4>;
-        if (count == 8) return fold_flat<8>;
-        if (count == 16) return fold_flat<16>;
-      }
-      return fold_for<Sum>(step);
+    case O::kFoldSum: {
+      constexpr std::array kFlat{fold_flat<2>, fold_flat<4>, fold_flat<8>, fold_flat<16>};
+      constexpr std::array kProducts{fold_heads<Sum, true, 1>, fold_heads<Sum, true, 2>,
+                                     fold_heads<Sum, true, 0>};
+      const int count = step.instruction->count;
+      if (step.arity == 2) return kProducts[lesser((count - 1) / kFloats, 2)];
+      return folds_flat(step, operand) ? kFlat[__builtin_ctz(count) - 1] : fold_for<Sum>(step);
+    }
     case O::kFoldMax:
       return fold_for<Max>(step);
     case O::kFoldMin:
@@ -289,16 +312,14 @@ Loop loop_for(const Step& step, const Step& operand) {
   }
 }
 
-void copy_in(DType type, const void* table, const void* end, int64_t table_stride, const int32_t* index,
-             int rows, const Step& step, float* to) {
-  const int stride = step.stride;
-  if (type == DType::kFloat32 && table_stride == stride && stride < kFloats) {
-    const auto copy = stride == 1   ? copy_narrow<1>
-                      : stride == 2 ? copy_narrow<2>
-                      : stride == 4 ? copy_narrow<4>
-                                    : copy_narrow<8>;
-    return copy(static_cast<const float*>(table), index, rows, to);
-  }
+void copy_narrow(Rows from, int rows, int stride, float* to) {
+  constexpr std::array kCopies{copy_exactly<1>, copy_exactly<2>, copy_exactly<4>, copy_exactly<8>};
+  kCopies[__builtin_ctz(stride)](from, rows, to);
+}
+
+void copy_in(DType type, const void* table, const void* end, const int32_t* index, int rows, const Step& step,
+             float* to) {
+  const int64_t stride = step.stride, table_stride = step.width;
   with_narrow_float_type(type, [=](auto element) {
     using T = decltype(element);
     for (int r = 0; r < rows; ++r) {

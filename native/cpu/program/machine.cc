@@ -50,7 +50,8 @@ Machine::Machine(const Job& job)
     const Tensor& table = job.plan.tensors[step.instruction->tensor];
     // A small table stays in the cache.
     if (table.bytes() < 256 << 10) continue;
-    streams_.push_back({address(table.data), step.width * size_of(type_), index_of(job.plan, step)});
+    const int64_t size = size_of(type_), reach = size == 4 ? step.stride : greater(step.stride, kFloats);
+    streams_.push_back({address(table.data), step.width * size, reach * size, index_of(job.plan, step)});
   }
 }
 
@@ -132,11 +133,11 @@ void Machine::begin_tile(Span span, int64_t last_edge) {
 
 void Machine::prefetch_to(int64_t edge) {
   if (edge <= prefetched_) return;
-  for (const auto [table, row_bytes, index] : streams_) {
+  for (const auto [table, row_bytes, reach, index] : streams_) {
     for (int64_t p = prefetched_; p < edge; ++p) {
       const uintptr_t row = table + index[p] * row_bytes;
-      for (int64_t offset = 0; offset < row_bytes; offset += kLineBytes) prefetch_front<1>(row + offset);
-      if ((table | row_bytes) % kLineBytes) prefetch_front<1>(row + row_bytes - 1);
+      for (int64_t offset = 0; offset < reach; offset += kLineBytes) prefetch_front<1>(row + offset);
+      if ((table | row_bytes) % kLineBytes) prefetch_front<1>(row + reach - 1);
     }
   }
   prefetched_ = edge;
@@ -156,8 +157,7 @@ void Machine::run(int k, Span span) {
   }
   if (step.opcode == Opcode::kSpread) {
     const Rows& from = values_[step.operands[0]];
-    if (step.stride < kFloats)
-      return copy_in(DType::kFloat32, from.base, nullptr, from.stride, owners_, rows, step, to);
+    if (step.stride < kFloats) return copy_narrow({from.base, owners_, from.stride}, rows, step.stride, to);
     values_[k] = {from.base, owners_, from.stride};
     return;
   }
@@ -181,12 +181,13 @@ void Machine::load(int k, int64_t first_row, const int32_t* index, int rows) {
   const Tensor& tensor = job_.plan.tensors[step.instruction->tensor];
   const int64_t row_bytes = step.width * (type_ == DType::kFloat32 ? 4 : 2), left = tensor.rows() - first_row;
   const char* table = tensor.as<char>() + first_row * row_bytes;
-  if (type_ == DType::kFloat32 && step.stride >= kFloats &&
-      (left - greatest(index, rows) - 1) * step.width >= kFloats) {
+  if (type_ == DType::kFloat32 && (left - greatest(index, rows) - 1) * step.width >= kFloats) {
     values_[k] = {reinterpret_cast<const float*>(table), index, step.width};
-    return;
+    if (step.stride >= kFloats) return;
+    copy_narrow(values_[k], rows, step.stride, register_of(k));
+  } else {
+    copy_in(type_, table, table + left * row_bytes, index, rows, step, register_of(k));
   }
-  copy_in(type_, table, table + left * row_bytes, step.width, index, rows, step, register_of(k));
   values_[k] = {register_of(k), in_order(), step.stride};
 }
 

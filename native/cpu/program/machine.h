@@ -40,7 +40,7 @@ class Machine {
   // Rows that are gathered from a table.
   struct Stream {
     uintptr_t table;
-    int64_t row_bytes;
+    int64_t row_bytes, reach;  // A row is read up to its padded length.
     const int32_t* index;
   };
   // Segments of the block, and the edges that are at hand of theirs.

@@ -7,8 +7,9 @@
 namespace segops::cpu::SEGOPS_ISA::program {
 namespace {
 
-// What a tile's values should take of the first-level cache, and at most of the second.
-constexpr int64_t kTileBytes = 20 << 10, kMostBytes = 512 << 10;
+// What a tile's values should take, and may take. Tiles that fit the first-level cache are slower: they are
+// too short to repay the start of each loop.
+constexpr int64_t kTileBytes = 64 << 10, kMostBytes = 512 << 10;
 // A fold reads up to a square of lanes past a register. The odd line keeps registers out of each other's
 // sets.
 constexpr int64_t kSpareFloats = kFloats * kFloats + kLineBytes / sizeof(float);
@@ -91,7 +92,7 @@ std::vector<int> count_uses(const std::vector<Step>& steps) {
   return uses;
 }
 
-// A sum takes in the product before it, and a product with a matrix the addition after it.
+// A sum or a fold takes in the product before it, and a product with a matrix the addition after it.
 void join(std::vector<Step>& steps) {
   const std::vector<int> uses = count_uses(steps);
   for (Step& step : steps) {
@@ -106,6 +107,13 @@ void join(std::vector<Step>& steps) {
       }
       step.arity = 2, step.operands[0] = rows, step.operands[1] = weight;
     }
+    if (step.opcode == Opcode::kFoldSum && step.instruction->step == 1 && uses[step.operands[0]] == 1) {
+      const Step& product = steps[step.operands[0]];
+      const auto is_whole = [&](int side) { return steps[product.operands[side]].width == product.width; };
+      if (product.opcode == Opcode::kMul && is_whole(0) && is_whole(1) && !folds_flat(step, product)) {
+        step.arity = 2, step.operands[0] = product.operands[0], step.operands[1] = product.operands[1];
+      }
+    }
     for (int side = 1; side >= 0 && step.opcode == Opcode::kAdd; --side) {
       const int product = step.operands[side], addend = step.operands[1 - side];
       if (steps[product].opcode != Opcode::kMatmul || steps[product].arity > 1 || uses[product] > 1) continue;
@@ -119,9 +127,10 @@ void join(std::vector<Step>& steps) {
 const float* numbers_of(Context& context, const MessagePlan& plan, const Step& step) {
   const int rows = step.opcode == Opcode::kMatmul ? step.given_width : 1, stride = whole_vectors(step.width);
   const Tensor* tensor = step.opcode == Opcode::kNumber ? nullptr : &plan.tensors[step.instruction->tensor];
-  if (tensor && tensor->type == DType::kFloat32 && stride == step.width) return tensor->as<float>();
-  float* numbers = aligned_floats(context, int64_t{rows} * stride);
-  std::fill_n(numbers, int64_t{rows} * stride, tensor ? 0 : step.instruction->number);
+  if (step.opcode == Opcode::kMatmul && tensor->type == DType::kFloat32 && stride == step.width)
+    return tensor->as<float>();
+  float* numbers = aligned_floats(context, int64_t{rows} * stride + kFloats);
+  std::fill_n(numbers, int64_t{rows} * stride + kFloats, tensor ? 0 : step.instruction->number);
   if (!tensor) return numbers;
   with_narrow_float_type(tensor->type, [&](auto element) {
     const auto* from = tensor->as<decltype(element)>();
@@ -223,8 +232,7 @@ Steps::Steps(Context& context, const MessagePlan& plan) : all(listed(plan.progra
   for (int k : firsts)
     (all[k].level == Level::kEdge ? edge_bytes : segment_bytes) += all[k].stride * sizeof(float);
   most_edges = static_cast<int>(std::clamp<int64_t>(kMostBytes / edge_bytes, 16, kMostRows));
-  tile_edges = static_cast<int>(
-      std::clamp<int64_t>(kTileBytes / edge_bytes, lesser(48, most_edges), lesser(128, most_edges)));
+  tile_edges = lesser(most_edges, static_cast<int>(greater<int64_t>(kTileBytes / edge_bytes, 192)));
   block_segments = static_cast<int>(std::clamp<int64_t>(kTileBytes / segment_bytes / 24, 1, 8)) * 24;
 
   const int64_t edge_rows = lesser<int64_t>(most_edges, plan.edges),

@@ -60,7 +60,7 @@ struct Step {
   const Instruction* instruction = nullptr;
   Loop loop = nullptr;
 
-  // For a sum, a second operand is a weight. For a product with a matrix, it is added.
+  // For a sum or a fold, a second operand is a weight. For a product with a matrix, it is added.
   const int* columns = nullptr;  // That the step picks from its operand, or a sum from its weight.
   const Window* windows = nullptr;
   bool is_splat = false;           // Each window takes a single column.
@@ -79,11 +79,16 @@ struct Steps {
   int64_t edge_cost = 0, segment_cost = 0;  // As bytes of memory traffic.
 };
 
+// Whether a sum within heads is fastest on its own, and not joined with a product.
+bool folds_flat(const Step& fold, const Step& operand);
+
 Loop loop_for(const Step& step, const Step& operand);
 
-// Copies rows of `width` elements into a register. It reads nothing at or past `end`.
-void copy_in(DType type, const void* table, const void* end, int64_t table_stride, const int32_t* index,
-             int rows, const Step& step, float* to);
+// Copies a table's rows into a register. It reads nothing at or past `end`.
+void copy_in(DType type, const void* table, const void* end, const int32_t* index, int rows, const Step& step,
+             float* to);
+// The same for floats, into rows that are narrower than a vector. It reads `stride` of each.
+void copy_narrow(Rows from, int rows, int stride, float* to);
 // Writes exactly the rows that `index` names.
 void copy_out(Rows from, int rows, int width, DType type, void* table, const int32_t* index);
 

@@ -2,6 +2,7 @@ import dataclasses
 import importlib.util
 import json
 import re
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -73,13 +74,18 @@ def _run_models(exports: list[Export], bench: Bench, size: float, chart: Path | 
     if chart is not None and importlib.util.find_spec("matplotlib") is None:
         raise click.UsageError("--chart needs matplotlib: install onnx-segops[bench]")
     results = [whole_models.measure(e, bench, size) for e in with_progress(exports, lambda e: e.name)]
-    headers = ["model", "before", "after", "eager torch", "faster than eager", "target"]
+    headers = ["model", "before", "after", "eager torch", "torch.compile", "faster than both", "target"]
     headers += ["MB before", "MB after", "MB, repeated", "batch 1"]
     print_table(headers, [_model_row(result, judged=size == 1) for result in results])
     click.echo(
         f"\n{bench.threads} threads. Memory is the peak of one run; in repeated runs onnxruntime adds its "
         "memory pattern. Batch 1 is the speed-up over stock onnxruntime on a single example."
     )
+    if len(ratios := [result.ratio for result in results if result.is_standard]) > 1:
+        mean = statistics.geometric_mean(ratios)
+        click.echo(
+            f"The geometric mean over {len(ratios)} standard graph networks is {mean:.1f}×; the target is 4×."
+        )
     if chart is not None:
         from onnx_segops.benchmarks.whole_models_chart import draw
 
@@ -93,7 +99,7 @@ def _model_row(result: ModelResult, judged: bool) -> list[str]:
     memories = result.memory_before, result.memory_after, result.memory_repeated
     return [
         result.name,
-        *map(format_seconds, (result.before, result.after, result.eager)),
+        *map(format_seconds, (result.before, result.after, result.eager, result.compiled)),
         f"{result.ratio:.2f}×",
         f"{result.target:.2g}×{missed}" if judged else "",
         *("" if memory is None else f"{memory:.0f}" for memory in memories),

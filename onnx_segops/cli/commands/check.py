@@ -1,14 +1,16 @@
 import contextlib
+import textwrap
 from collections import Counter
 from pathlib import Path
 
 import click
+import onnx
 
 from onnx_segops.cli.display import print_findings, print_json
 from onnx_segops.cli.files import EXISTING_FILE
 from onnx_segops.errors import InvalidModelError
 from onnx_segops.graph.files import ModelFile
-from onnx_segops.graph.graphs import model_nodes
+from onnx_segops.graph.graphs import FINDING, model_nodes, node_label
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.optimize import diagnose
@@ -28,11 +30,22 @@ def command(model: Path, strict: bool, as_json: bool) -> None:
         unloadable = _known_cause(given)
     counts = Counter(node.op_type for node in model_nodes(proto) if node.domain == DOMAIN)
     name, findings = click.format_filename(model), diagnose(given)
+    programs = [
+        {
+            "node": node_label(node, FINDING),
+            "program": onnx.helper.get_node_attr_value(node, "program").decode(),
+        }
+        for node in model_nodes(proto)
+        if (node.domain, node.op_type) == (DOMAIN, "MessagePassing")
+    ]
     if as_json:
-        print_json(findings, model=name, operators=dict(sorted(counts.items())))
+        extra = {"programs": programs} if programs else {}
+        print_json(findings, model=name, operators=dict(sorted(counts.items())), **extra)
     else:
         listed = ", ".join(f"{count} {op}" for op, count in sorted(counts.items())) or "none"
         click.echo(f"{name} is {'not ' if unloadable else ''}valid. {DOMAIN} nodes: {listed}.")
+        for found in programs:
+            click.echo(f"{found['node']} runs:\n{textwrap.indent(found['program'].strip(), '  ')}")
         print_findings(findings, done=False)
     if unloadable:
         raise InvalidModelError(f"{unloadable.node}: {unloadable.message} [{unloadable.rule}]")

@@ -12,7 +12,8 @@ from onnx_segops.cli.verification import verify
 from onnx_segops.graph.files import ModelFile
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.optimize import rewrite
-from onnx_segops.passes.tables.quantizing import PRECISIONS
+from onnx_segops.passes.tables.quantizing import PRECISIONS, require_version
+from onnx_segops.schemas import DOMAIN_VERSION
 
 
 @click.command("optimize")
@@ -48,6 +49,11 @@ from onnx_segops.passes.tables.quantizing import PRECISIONS
     "original as repaired.",
 )
 @click.option(
+    "--domain-version",
+    type=click.IntRange(1, DOMAIN_VERSION),
+    help="Write only what this version of ai.segops has, for servers that run an older library.",
+)
+@click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and the rest to standard error."
 )
 def command(
@@ -58,14 +64,17 @@ def command(
     precision: str | None,
     portable: bool,
     repair: bool,
+    domain_version: int | None,
     as_json: bool,
 ) -> None:
     """Replace the slow spellings of segment operations in SOURCE, and write TARGET."""
     if tolerance is not None and not inputs:
         raise click.UsageError("--tolerance needs --verify")
+    if precision:
+        require_version(domain_version)
     given = ModelFile(source)
     check_target(given, target, *inputs)
-    outcome = rewrite(given, repair)
+    outcome = rewrite(given, repair, domain_version=domain_version)
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         if outcome.model is None:
             click.echo("Nothing to rewrite.")
@@ -74,7 +83,7 @@ def command(
         model = make_portable(model) if portable else model
         if inputs:
             is_repaired = any(finding.kind == "repaired" for finding in outcome.findings)
-            repaired = rewrite(given, repair, fuse=False).model if is_repaired else None
+            repaired = rewrite(given, repair, False, domain_version).model if is_repaired else None
             if is_repaired:
                 click.echo(
                     "The original is wrong, so --verify compares with it as repaired, before any rewrite."

@@ -43,6 +43,8 @@ _TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
 _REACH = 500
 # The key in the ``meta`` of a node that holds the Trust to which its result's declaration has been checked.
 PROVEN = "segops.proven"
+# The key that holds the size which a rewrite wrote the node to compute.
+COMPUTES = "segops.computes"
 
 
 class TooFar(Exception):
@@ -208,6 +210,8 @@ class Facts:
             return [Tensor(node.outputs[0], node.outputs[0], given.element_type, given.shape, given.content)]
         if PROVEN in node.meta:  # Neither counts as a copy, or a rewrite could read around the check.
             return [_described(node.outputs[0], *self.declared.of(node.outputs[0], node.meta[PROVEN]))]
+        if COMPUTES in node.meta:
+            return [Tensor(node.outputs[0], node.outputs[0], TensorProto.INT64, (), (node.meta[COMPUTES],))]
         inferred = zip(node.outputs, self._infer(node, inputs), strict=True)
         first, *others = (_described(value, *found) for value, found in inferred)
         return [self._refine(node, inputs, first), *others]

@@ -84,7 +84,9 @@ def _reshape(node: ir.Node, inputs: Inputs) -> _Shape:
     if shape is not None and dims.count(None) == 1:
         others, axis = sizes.product(dim for dim in dims if dim is not None), dims.index(None)
         if target[axis] == -1 or sizes.is_positive(others):
-            dims[axis] = sizes.quotient(sizes.product(shape), others)
+            kept = int(axis > 0 and shape[:1] == (dims[0],))  # A sum of sizes is no divisor, but it cancels.
+            others = sizes.product(dim for dim in dims[kept:] if dim is not None)
+            dims[axis] = sizes.quotient(sizes.product(shape[kept:]), others)
     return dims
 
 
@@ -98,6 +100,13 @@ def _einsum(node: ir.Node, inputs: Inputs) -> _Shape:
         for letter, size in zip(letters, shape, strict=True):
             found[letter].append((size,))
     return [sizes.broadcast(*found[letter])[0] if letter in found else None for letter in result]
+
+
+def _matmul(node: ir.Node, inputs: Inputs) -> _Shape:
+    a, b = _shape(inputs[0]), _shape(inputs[1])
+    if a is None or b is None or min(len(a), len(b)) < 3:
+        return None
+    return [*sizes.broadcast(a[:-2], b[:-2]), a[-2], b[-1]]
 
 
 def _squeeze(node: ir.Node, inputs: Inputs) -> _Shape:
@@ -164,6 +173,7 @@ _RULES: dict[str, Callable[[ir.Node, Inputs], _Shape]] = {
     "Einsum": _einsum,
     "Expand": _expand,
     "GatherScatterReduce": _scatter,
+    "MatMul": _matmul,
     "Range": _range,
     "Reshape": _reshape,
     "ScatterReduce": _scatter,

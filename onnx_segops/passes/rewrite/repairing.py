@@ -19,6 +19,7 @@ from onnx_segops.passes.rewrite.hazard import Hazard
 from onnx_segops.passes.rewrite.hazards import HAZARDS
 from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite
 from onnx_segops.passes.rewrite.site import NearMiss
+from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
 
 class Sighting(NamedTuple):
@@ -33,8 +34,10 @@ class Sighting(NamedTuple):
     def is_repairable(self) -> bool:
         return self.hazard.has_repair() and self.obstacle is None
 
-    def finding(self, obstacle: str | None = None) -> Finding:
-        """``obstacle`` is what has stopped a repair that applies."""
+    def finding(self, obstacle: str | None = None, version: int = DOMAIN_VERSION) -> Finding:
+        """``obstacle`` is what has stopped a repair that applies. ``version`` is the last that may be written."""
+        if self.hazard.since_version > version:
+            obstacle = f"that takes version {self.hazard.since_version} of {DOMAIN}"
         sentences = [self.effect, self.hazard.advice]
         if self.hazard.has_repair():
             why = self.obstacle or obstacle
@@ -82,11 +85,12 @@ def _sighting(hazard: type[Hazard], node: ir.Node, facts: Facts, origin: Origin)
 class Repairer(Rewriter):
     """``changes`` lists the repairs, and ``resized`` the tensors whose shapes may have changed with them."""
 
-    def __init__(self, model: ir.Model, origin: Origin) -> None:
+    def __init__(self, model: ir.Model, origin: Origin, version: int) -> None:
         super().__init__(model, Facts(model), origin=origin)
         self.changes: list[Finding] = []
         self.resized: set[ir.Value] = set()
-        self._hazards = sorted(filter(lambda h: h.has_repair(), hazards_of(origin)), key=lambda h: h.resizes)
+        hazards = (h for h in hazards_of(origin) if h.has_repair() and h.since_version <= version)
+        self._hazards = sorted(hazards, key=lambda hazard: hazard.resizes)
 
     def run(self) -> None:
         """One hazard at a time: a repair changes values, so the facts are worked out again after each."""

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from onnx_segops.graph.builder import Builder
 from onnx_segops.passes.analysis import sizes
-from onnx_segops.passes.analysis.facts import Facts, SizeSource
+from onnx_segops.passes.analysis.facts import COMPUTES, Facts, SizeSource
 from onnx_segops.passes.analysis.sizes import Size
 
 
@@ -32,7 +32,9 @@ class Site:
         if len(parts := sizes.broadcast_parts(size)) > 1:
             # The tensor that has this size is likely the large product that a rewrite does away with.
             values = [self.size(part) for part in sorted(parts, key=self.facts.order_seen)]
-            return functools.reduce(lambda a, b: self.op.Where(self.op.Equal(a, 1), b, a), values)
+            result = functools.reduce(lambda a, b: self.op.Where(self.op.Equal(a, 1), b, a), values)
+            self.op.nodes[-1].meta[COMPUTES] = size
+            return result
         if (source := self.facts.source_of(size, self.node)) is not None:
             return self._read(source)
         addends = []

@@ -29,6 +29,7 @@ from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.rewrite import tidying
 from onnx_segops.passes.rewrite.editing import Names, remove, substitute
 from onnx_segops.passes.tables.bags import Bags, attributes_of, lookups_of, narrowed, results_of, write
+from onnx_segops.passes.tables.merging import SINCE_VERSION
 from onnx_segops.passes.tables.storage import Store, row_blocks
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.schemas.ops.embedding_bags import FLOAT_TABLES, lookups
@@ -73,6 +74,13 @@ def bits_of(precision: str) -> int:
     if precision not in PRECISIONS:
         raise InvalidInputError(f"the tables' precision is {precision!r}, expected 'int8' or 'int4'")
     return PRECISIONS[precision]
+
+
+def require_version(domain_version: int | None) -> None:
+    if domain_version is not None and domain_version < SINCE_VERSION:
+        raise InvalidInputError(
+            f"quantized tables take version {SINCE_VERSION} of {DOMAIN}, so they cannot keep to {domain_version}"
+        )
 
 
 def quantize_tables(

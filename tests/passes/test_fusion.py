@@ -1,0 +1,258 @@
+"""What ``optimize`` compiles to GroupEdges and MessagePassing, and what it leaves."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import onnx_segops as segops
+from onnx_segops.graph.graphs import model_nodes
+from tests.support import random_layers
+from tests.support.commands import command
+from tests.support.exports import EXPORTS, load, recorded
+from tests.support.rewrites import assert_same, messages, normal, operators, ours, parse
+from tests.support.runners import BACKENDS, session
+from tests.support.stock import run_stock
+
+INPUTS = "float[N, 12] x, int64[2, E] edges, float[E, 12] attr"
+FEEDS = {
+    "x": normal(7, 12),
+    "edges": np.random.default_rng(0).integers(-7, 6, size=(2, 40)),
+    "attr": normal(40, 12),
+}
+ENDS = """source = Gather(edges, zero) target = Gather(edges, one) n = Shape<end = 1>(x) count = Squeeze(n)
+    xj = Gather(x, source) xi = Gather(x, target)"""
+GATED = "gate = Sigmoid(xi) m = Mul(gate, xj)"
+PLUMBING = {"Constant", "Shape", "Gather", "Squeeze", "Reshape", "GroupEdges", "MessagePassing"}
+
+
+def layer(body, weights=None, inputs=INPUTS, outputs="float[N, ?] y", reduction="sum", ends=ENDS):
+    """Reduces the messages ``m``."""
+    scatter = f'y = ai.segops.ScatterReduce<wrap_negative = 1, reduction = "{reduction}">(m, target, count)'
+    model = parse(f"({inputs}) => ({outputs})", f"{ends} {body} {'' if ' y = ' in body else scatter}")
+    for name, array in (weights or {}).items():
+        array = normal(*array) / 3 if isinstance(array, tuple) else array
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def fused(model, feeds=FEEDS, tolerance=1e-4):
+    optimized = segops.optimize(model)
+    segops.check_model(optimized)
+    assert "MessagePassing" in ours(optimized) and segops.optimize(optimized) == optimized
+    assert_same(session(optimized).run(None, feeds), session(model).run(None, feeds), tolerance)
+    return optimized
+
+
+def products_per_edge(model):
+    programs = [
+        node.attribute[0].s.decode() for node in model_nodes(model) if node.op_type == "MessagePassing"
+    ]
+    steps = [step for text in programs for step in segops.schemas.program.parse(text).instructions]
+    return sum(step.name == "matmul" and step.level.name == "EDGE" for step in steps)
+
+
+def largest_tensor(model, feeds):
+    names = [name for node in model.graph.node for name in node.output if name]
+    return max(array.size for array in session(segops.tap(model, names)).fetch(feeds))
+
+
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 100), marks=pytest.mark.slow)], ids=str)
+def test_random_networks_keep_their_results(seeds):
+    counts = [random_layers.compare(seed) for seed in seeds]
+    assert sum("MessagePassing" in count for count in counts) > len(seeds) / 2
+
+
+@pytest.mark.parametrize("name", [name for name in EXPORTS if re.match("gcn|gat|sage", name)])
+def test_exported_networks_group_once_and_keep_no_tensor_per_edge(name):
+    model = segops.optimize(load(name))
+    assert ours(model)["GroupEdges"] == 1 and set(ours(model)) == {"GroupEdges", "MessagePassing"}
+    assert not operators(model) & {"NonZero", "GatherND", "Concat"}
+    feeds, _ = recorded(name)
+    edges = next(key for key, array in feeds.items() if array.dtype == np.int64)
+    feeds[edges] = np.tile(feeds[edges], 50)
+    assert largest_tensor(model, feeds) <= feeds[edges].size
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_every_backend_and_the_standard_forms_agree(backend):
+    model = layer(
+        """score = Add(xi, attr) weight = ai.segops.ScatterSoftmax<wrap_negative = 1>(score, target, count)
+        m = Mul(weight, xj)""",
+        outputs="float[N, 12] y, float[E, 12] weight",
+    )
+    optimized, expected = fused(model), session(model).run(None, FEEDS)
+    assert ours(optimized) == {"GroupEdges": 1, "MessagePassing": 1}
+    assert_same(session(optimized, backend).run(None, FEEDS), expected, 1e-4)
+    for standard in (segops.lower(optimized), segops.make_portable(optimized)):
+        assert_same(run_stock(standard, FEEDS), expected, 1e-4)
+
+
+def test_several_reductions_share_one_pass():
+    reductions = [
+        f'{kind}s = ai.segops.ScatterReduce<wrap_negative = 1, reduction = "{kind}">(m, target, count)'
+        for kind in ("mean", "max", "min")
+    ]
+    model = layer(f"m = Sub(xj, xi) {' '.join(reductions)} y = Concat<axis = 1>(means, maxs, mins)")
+    assert ours(fused(model)) == {"GroupEdges": 1, "MessagePassing": 1}
+
+
+@pytest.mark.parametrize(
+    ("body", "reduction", "left"),
+    [
+        ("d = Sub(xj, xi) c = Concat<axis = 1>(xi, d) p = MatMul(c, w24) m = Relu(p)", "max", 0),
+        ("c = Concat<axis = 1>(xj, attr) p = MatMul(c, w24) m = Relu(p)", "sum", 1),
+        ("a = Mul(xi, xj) p = Gemm(a, w12, bias) s = ReduceSum(attr, last) m = Mul(p, s)", "mean", 0),
+        ("a = Mul(xi, xj) m = Gemm(a, w12, bias)", "max", 1),
+    ],
+    ids=["before the gather", "but for a per-edge input", "after the sum", "not past a maximum"],
+)
+def test_linear_work_moves_to_the_nodes(body, reduction, left):
+    model = layer(body, {"w24": (24, 16), "w12": (12, 16), "bias": (16,)}, reduction=reduction)
+    assert products_per_edge(fused(model, tolerance=1e-3)) == left
+
+
+def test_a_narrowing_matrix_goes_before_the_propagation():
+    hop = "ai.segops.GatherScatterReduce<wrap_negative = 1>"
+    body = f"a = {hop}(x, source, target, count) b = {hop}(a, source, target, count) y = MatMul(b, w)"
+    optimized = fused(layer(body, {"w": (12, 2)}), tolerance=1e-3)
+    assert re.findall(r"source \$\d (\d+)", str(optimized)) == ["2", "2"]
+
+
+def test_a_difference_of_distant_points_stays_exact():
+    model = layer("d = Sub(xj, xi) p = MatMul(d, w) m = Tanh(p)", {"w": (12, 12)})
+    fused(model, FEEDS | {"x": FEEDS["x"] + 1e6})
+
+
+def test_an_embedding_table_is_not_multiplied_whole():
+    body = "rows = Gather(table, source) p = MatMul(rows, w) m = Relu(p)"
+    assert products_per_edge(fused(layer(body, {"table": (3000, 12), "w": (12, 4)}))) == 1
+
+
+def test_a_program_splits_around_an_obstacle():
+    model = layer("a = Mul(xi, xj) [wave] b = Cos(a) m = Mul(b, xj)")
+    optimized = fused(model)
+    assert ours(optimized) == {"GroupEdges": 1, "MessagePassing": 2}
+    assert operators(optimized) - PLUMBING == {"Cos"}
+    (left,) = (finding for finding in segops.diagnose(model) if finding.kind == "left")
+    assert str(left) == "left: Cos 'wave': programs have no Cos [message-passing]"
+
+
+def test_a_large_product_stays_with_onnxruntime():
+    body = "a = Mul(xi, xj) b = MatMul(a, up) c = Tanh(b) d = MatMul(c, wide) m = Relu(d)"
+    optimized = fused(layer(body, {"up": (12, 200), "wide": (200, 200)}), tolerance=2e-3)
+    assert operators(optimized) - PLUMBING == {"Flatten", "MatMul"}
+
+
+def test_a_long_chain_takes_several_programs():
+    steps = " ".join(f"s{k} = Add(m{k}, attr) m{k + 1} = Tanh(s{k})" for k in range(300))
+    optimized = fused(layer(f"m0 = Mul(xi, xj) {steps} m = Neg(m300)"))
+    assert ours(optimized)["MessagePassing"] == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"inputs": INPUTS.replace("float", "double"), "outputs": "double[N, 12] y"}, "do not take float64"),
+        ({"inputs": INPUTS.replace("12", "W")}, "the shape of its rows is not fixed"),
+        ({"reduction": "prod"}, "a product over a segment"),
+    ],
+)
+def test_scatters_that_stay_say_why(changes, reason):
+    model = layer("a = Add(xi, xj) m = Neg(a)", **changes)
+    assert set(ours(segops.optimize(model))) == {"ScatterReduce"}
+    assert any(reason in message for message in messages(model, "left"))
+
+
+def test_float16():
+    model = layer(
+        GATED, inputs=INPUTS.replace("float", "float16"), outputs="float16[N, 12] y", reduction="mean"
+    )
+    fused(
+        model, {name: x.astype(np.float16) if x.dtype.kind == "f" else x for name, x in FEEDS.items()}, 5e-3
+    )
+
+
+def test_one_row_is_broadcast_to_the_edges():
+    model = layer("a = Mul(xj, attr) m = Tanh(a)", inputs=INPUTS.replace("[E, 12]", "[F, 12]"))
+    for rows in (1, 40):
+        fused(model, FEEDS | {"attr": FEEDS["attr"][:rows]})
+
+
+def test_two_sets_of_nodes():
+    ends = ENDS.replace("Gather(x, source)", "Gather(other, source)")
+    model = layer(GATED, inputs=f"{INPUTS}, float[M, 12] other", ends=ends)
+    fused(model, FEEDS | {"other": normal(9, 12)})
+
+
+def test_an_index_that_follows_from_the_rows():
+    body = """a = Mul(xi, xj) choice = ArgMax<axis = 1, keepdims = 0>(a) b = Mul(a, xj) twelve = Size(bias)
+        p = ai.segops.ScatterReduce(b, choice, twelve)
+        q = ai.segops.ScatterReduce(a, choice, twelve) y = Add(p, q)"""
+    fused(layer(body, {"bias": (12,)}, outputs="float[12, 12] y"))
+
+
+def test_dropped_edges():
+    body = "a = Mul(xi, xj) m = Tanh(a) y = ai.segops.ScatterReduce<drop_negative = 1>(m, target, count)"
+    model, needs_edges = layer(body), layer(body, outputs="float[N, 12] y, float[E, 12] m")
+    model.opset_import[1].version = needs_edges.opset_import[1].version = 2
+    fused(model)
+    assert segops.optimize(needs_edges) == needs_edges
+    assert any("drops edges" in message for message in messages(needs_edges, "left"))
+
+
+@pytest.mark.parametrize("nodes", ["7", "N"])
+def test_a_constant_index_is_grouped_in_advance(nodes):
+    model = layer(GATED, {"edges": FEEDS["edges"] % 7}, f"float[{nodes}, 12] x", "float[?, 12] y")
+    optimized = fused(model, {"x": FEEDS["x"]})
+    assert "GroupEdges" not in ours(optimized)
+    if nodes == "N":
+        fused(model, {"x": normal(11, 12)})
+        with pytest.raises(segops.InvalidInputError, match="at least the 7 segments"):
+            session(optimized).run(None, {"x": normal(5, 12)})
+
+
+@pytest.mark.parametrize(("row", "name"), [(0, "source"), (1, "index")])
+def test_a_bad_index_is_named(row, name):
+    edges = FEEDS["edges"].copy()
+    edges[row, 3] = 7
+    with pytest.raises(segops.InvalidInputError, match=rf"{name}\[3\] is 7, expected an index in \[-7, 7\)"):
+        session(fused(layer(GATED))).run(None, FEEDS | {"edges": edges})
+
+
+def test_a_graph_without_edges_or_nodes():
+    for nodes in (7, 0):
+        feeds = {"x": normal(nodes, 12), "edges": np.zeros((2, 0), np.int64), "attr": normal(0, 12)}
+        (y,) = session(fused(layer(GATED))).run(None, feeds)
+        assert y.shape == (nodes, 12) and not y.any()
+
+
+def test_a_loop_body():
+    body = """turns = Add(one, one) y = Loop(turns, , x) <body = turn (int64 i, bool go, float[N, 12] h)
+        => (bool on, float[N, 12] next) { on = Identity(go) hj = Gather(h, source) a = Add(hj, attr)
+        m = Tanh(a) next = ai.segops.ScatterReduce<wrap_negative = 1>(m, target, count) }>"""
+    fused(layer(body))
+
+
+def test_keeping_to_version_1(tmp_path):
+    model = load("gat_noloops_dynamo")
+    older = segops.optimize(model, domain_version=1)
+    assert set(ours(older)) == {"ScatterSoftmax", "GatherScatterReduce"}
+    assert {opset.domain: opset.version for opset in older.opset_import}[segops.DOMAIN] == 1
+    assert ours(segops.optimize(older)) == ours(segops.optimize(model))
+    with pytest.raises(segops.InvalidModelError, match="cannot keep to 1"):
+        segops.optimize(segops.optimize(model), domain_version=1)
+    with pytest.raises(segops.InvalidInputError, match="domain_version is 0"):
+        segops.optimize(model, domain_version=0)
+    onnx.save(model, source := tmp_path / "in.onnx")
+    command("optimize", source, tmp_path / "out.onnx", "--domain-version", 1)
+    assert ours(onnx.load(tmp_path / "out.onnx")) == ours(older)
+
+
+def test_check_prints_the_programs(tmp_path):
+    onnx.save(fused(layer(GATED)), path := tmp_path / "fused.onnx")
+    assert re.search(
+        r"MessagePassing 'y/MessagePassing' runs:\n  version 1\n.*= sigmoid %", command("check", path), re.S
+    )
