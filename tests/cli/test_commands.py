@@ -37,8 +37,8 @@ def test_optimize_verifies_and_reports():
 def test_a_mismatch_writes_nothing(monkeypatch, tmp_path):
     real = optimize_command.rewrite
 
-    def faulty(source, repair):
-        outcome = real(source, repair)
+    def faulty(*arguments, **options):
+        outcome = real(*arguments, **options)
         bag = next(node for node in outcome.model.graph.node if node.op_type == "EmbeddingBags")
         next(attribute for attribute in bag.attribute if attribute.name == "reductions").ints[0] = 3
         return outcome

@@ -60,9 +60,11 @@ def test_each_rewrite_has_a_name_of_its_own_and_a_node_to_start_from():
 
 
 def test_findings_name_the_rewrites():
-    found = [f for f in segops.diagnose(FOLDER / "sage_dynamo.onnx") if f.kind == "rewrite"]
+    found = [f for f in segops.diagnose(FOLDER / "sage_dynamo.onnx", domain_version=1) if f.kind == "rewrite"]
     assert {finding.rule for finding in found} == {"mean, gather-scatter"}
     assert str(found[0]).endswith("(mean) [mean, gather-scatter]")
+    fused = segops.diagnose(FOLDER / "sage_dynamo.onnx")[0]
+    assert (fused.node, fused.rule) == (found[0].node, "mean, gather-scatter, message-passing")
 
 
 class Halves(Rewrite):

@@ -70,6 +70,7 @@ def test_a_repaired_softmax_does_not_underflow():
     feeds["x"] = feeds["x"] * 300
     kept, repaired = (segops.optimize(load("gat_noloops_legacy"), repair=flag) for flag in (False, True))
     assert not np.allclose(session(kept).run(None, feeds)[0], session(repaired).run(None, feeds)[0], 0.1, 1)
+    repaired = segops.optimize(load("gat_noloops_legacy"), repair=True, domain_version=1)
     softmaxes = [node for node in repaired.graph.node if node.op_type == "ScatterSoftmax"]
     padded = {node.output[0] for node in repaired.graph.node if node.op_type == "Concat"}
     assert [node.input[0] in padded for node in softmaxes] == [False, False]

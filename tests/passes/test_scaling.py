@@ -39,7 +39,7 @@ def work(model):
 # The other two grow faster at first, until they meet the bounds that the tests below are about.
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name not in ("squares", "growing sizes")])
 def test_each_block_adds_the_same_work_and_no_depth(name):
-    segops.optimize(FAMILIES[name].with_blocks(1))  # What is done once does not count.
+    segops.optimize(FAMILIES[name].with_blocks(3))  # What is done once does not count.
     # Some families take three blocks to reach their deepest call.
     (small, shallow), (medium, _), (large, deep) = (work(FAMILIES[name].with_blocks(n)) for n in (3, 4, 9))
     assert (large - medium) / 5 < (medium - small) * 1.01

@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 
-from tests.support.rewrites import check_left, check_rewrite, messages, normal, operators, ours, parse
+from tests.support.rewrites import (
+    check_left,
+    check_rewrite,
+    messages,
+    normal,
+    operators,
+    ours,
+    parse,
+    without_programs,
+)
 
 INDEX = np.array([3, 0, -1, 3, 0, -5, 1])
 SOURCE = np.array([0, 4, -2, 1, 1, 2, -5])
@@ -241,7 +250,8 @@ def test_softmax(arguments):
 def test_what_is_nearly_a_softmax_keeps_its_steps(arguments, reason):
     model = softmax(*arguments)
     check_rewrite(model, ["ScatterReduce"] * 2, {**FEEDS, "index": INDEX.clip(-4)})
-    assert reason is None or reason in messages(model, "left")[0]
+    with without_programs():
+        assert reason is None or reason in messages(model, "left")[0]
 
 
 def merge(attributes="", extra_output=""):

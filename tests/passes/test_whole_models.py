@@ -102,7 +102,7 @@ def test_fetches_are_kept(change):
     inner = [node.output[0] for node in model.graph.node if node.op_type in ("Gather", "ScatterElements")]
     tapped = segops.tap(model, inner)
     after = change(tapped)
-    assert ours(after)["GatherScatterReduce"] >= 2
+    assert ours(after)["MessagePassing"] >= 2
     assert_same(session(after).fetch(feeds), session(tapped).fetch(feeds))
 
 

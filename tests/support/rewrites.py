@@ -1,6 +1,7 @@
 """Writes small graphs as text, and checks what ``optimize`` makes of them."""
 
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -38,15 +39,24 @@ def assert_same(found, expected, tolerance=1e-5):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
 
+def without_programs():
+    """Within this, ``optimize`` stops after the rewrites, whose results programs would hide."""
+    return mock.patch("onnx_segops.passes.fusion.driver.fuse", return_value=[])
+
+
 def check_rewrite(model, expected, *feeds):
-    """``expected`` lists our operators in the result, which must give what the model does."""
-    optimized = segops.optimize(model)
+    """``expected`` lists our operators after the rewrites. The results must hold, with programs too."""
+    with without_programs():
+        optimized = segops.optimize(model)
+        assert segops.optimize(optimized) == optimized
     assert sorted(ours(optimized).elements()) == sorted(expected)
-    segops.check_model(optimized)
-    assert segops.optimize(optimized) == optimized
-    for feed in feeds:
-        before = session(model).run(None, feed) if ours(model) else run_stock(model, feed)
-        assert_same(session(optimized).run(None, feed), before)
+    whole = segops.optimize(model)
+    assert whole == optimized or segops.optimize(whole) == whole
+    for result in [optimized] + [whole] * (whole != optimized):
+        segops.check_model(result)
+        for feed in feeds:
+            before = session(model).run(None, feed) if ours(model) else run_stock(model, feed)
+            assert_same(session(result).run(None, feed), before)
     return optimized
 
 

@@ -111,9 +111,17 @@ class Region:
                     ends[value] = edges and ends.get(value, edges)
 
     def _keep_worthwhile(self) -> None:
-        """One scatter with nothing to take in stays what it is, in version 1."""
-        uses = Counter(self.heading[node] for node in (*self.scatters, *self.gathers))
-        worthwhile = {edges for edges, count in uses.items() if count > 1 or _is_costly(self.facts, edges)}
+        """One scatter with nothing to take in stays what it is, in version 1. So do any number of them
+        over single columns, which need no grouping.
+        """
+        wide = [
+            node for node, scatter in self.scatters.items() if not _is_one_column(self.facts, scatter.data)
+        ]
+        uses = Counter(self.heading[node] for node in wide)
+        worthwhile = {
+            edges for edges in self.edges.values() if uses[edges] > 1 or _is_costly(self.facts, edges)
+        }
+        worthwhile.update(self.heading[node] for node in self.gathers)
         tried = {
             n: s for n, s in self.scatters.items() if self.heading[n] in worthwhile and self.heading[n].counts
         }
@@ -192,6 +200,10 @@ def _is_part(facts: Facts, size: Size | None, whole: Size) -> bool:
     if size is None or isinstance(size, int) or isinstance(whole, int):
         return False
     return broadcast_parts(size) <= broadcast_parts(whole)
+
+
+def _is_one_column(facts: Facts, value: ir.Value) -> bool:
+    return facts[value].size == facts[value].rows
 
 
 def _is_costly(facts: Facts, edges: Edges) -> bool:
