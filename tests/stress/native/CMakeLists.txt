@@ -18,5 +18,6 @@ target_link_options(fuzz PRIVATE ${sanitize})
 set_property(SOURCE ${native}/cpu/engine/reduce.cc APPEND PROPERTY COMPILE_OPTIONS -O0)
 # Tracing comparisons guides the fuzzer through the checks, but in loops over elements it only costs time.
 file(GLOB loops fuzz.cc ${native}/cpu/*.cc ${native}/cpu/engine/*.cc ${native}/cpu/resize/*.cc
-  ${native}/cpu/program/loops.cc ${native}/cpu/program/machine.cc)
+  ${native}/cpu/program/loops.cc ${native}/cpu/program/machine.cc
+  ${native}/cpu/ops/neighbors.cc ${native}/cpu/ops/farthest_points.cc)
 set_property(SOURCE ${loops} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)

@@ -189,6 +189,43 @@ void arrange_tables(Chooser& choose, EmbeddingBags& op, std::vector<Tensor>& inp
   }
 }
 
+// A cloud and its segments, which inputs chosen one by one seldom are. Its bytes vary, under a mask: so there
+// are duplicates, tiny and huge numbers, and NaN.
+void arrange_cloud(Chooser& choose, DType type, int64_t axes, int64_t count, Tensor& points, Tensor& segments,
+                   Blocks& blocks) {
+  points = {type, {choose.below(4) ? choose.below(700) : choose.below(20), axes}};
+  char* data = blocks.add(points.bytes(), 0, 8 * choose.below(8));
+  const int64_t mask = choose.below(256);
+  uint64_t state = choose.number();
+  for (int64_t i = 0; i < points.bytes(); ++i) {
+    state = state * 6364136223846793005u + 1;
+    data[i] = static_cast<char>(state >> 56 & mask);
+  }
+  points.data = points.bytes() ? data : nullptr;
+  if (count == 0) return;
+  auto* offsets = reinterpret_cast<int64_t*>(blocks.add(8 * count, 0));
+  for (int64_t i = 0; i < count; ++i) offsets[i] = choose.below(points.rows() + 1);
+  std::sort(offsets, offsets + count);
+  segments = {DType::kInt64, {count}, offsets};
+}
+
+template <class Op>
+void arrange_clouds(Chooser& choose, Op& op, std::vector<Tensor>& inputs, Blocks& blocks) {
+  constexpr DType kTypes[] = {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBfloat16};
+  const DType type = kTypes[choose.below(4)];
+  const int64_t axes = choose.below(5), count = choose.below(5);
+  if (op.encoding == Encoding::kLengths) op.encoding = Encoding::kStarts;
+  if constexpr (std::is_same_v<Op, Neighbors>) {
+    arrange_cloud(choose, type, axes, count, inputs[op.kPoints], inputs[op.kPointSegments], blocks);
+    inputs[op.kQueries] = inputs[op.kPoints], inputs[op.kQuerySegments] = inputs[op.kPointSegments];
+    if (choose.below(2))
+      arrange_cloud(choose, type, axes, count, inputs[op.kQueries], inputs[op.kQuerySegments], blocks);
+    if (choose.below(4) == 0) op.k = choose.below(300);
+  } else {
+    arrange_cloud(choose, type, axes, count, inputs[op.kPoints], inputs[op.kSegments], blocks);
+  }
+}
+
 class FuzzCall final : public Call {
  public:
   FuzzCall(const Signature& signature, const std::vector<Tensor>& inputs, size_t outputs, int fill)
@@ -275,13 +312,23 @@ void fuzz(Chooser& choose) {
   std::vector<Tensor> inputs(signature.input_count +
                              (signature.input(SIZE_MAX).variadic ? choose.below(4) : 0));
   Blocks blocks;
-  const bool is_arranged = std::is_same_v<Op, EmbeddingBags> && choose.below(4);
+  constexpr bool kHasClouds = std::is_same_v<Op, Neighbors> || std::is_same_v<Op, FarthestPoints>;
+  const bool is_arranged = (std::is_same_v<Op, EmbeddingBags> || kHasClouds) && choose.below(4);
   for (size_t i = 0; !is_arranged && i < inputs.size(); ++i) {
     if (!make_input(choose, signature.input(i), inputs.data(), i, blocks)) return;
   }
   if constexpr (std::is_same_v<Op, EmbeddingBags>) {
     if (is_arranged) arrange_tables(choose, op, inputs, blocks);
     if (is_arranged) outputs = 1;
+  }
+  if constexpr (kHasClouds) {
+    if (is_arranged) arrange_clouds(choose, op, inputs, blocks);
+  }
+  // With many axes, every query is rightly measured against every point.
+  if constexpr (std::is_same_v<Op, Neighbors>) {
+    if (inputs[0].rank() == 2 &&
+        inputs[0].elements() * inputs[1].elements() > 16 * kMostBytes * double(inputs[0].width()))
+      return;
   }
   // Gathering rightly takes time by its entries times their width, which the limit on bytes does not bound.
   if constexpr (std::is_same_v<Op, EmbeddingBag> || std::is_same_v<Op, GatherScatterReduce>) {
