@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 import torch
 
-from onnx_segops.torch import internals, registry
+from onnx_segops.torch import internals, loops, registry
 from onnx_segops.torch.example_values import ExampleValues
 from onnx_segops.torch.python_numbers import Namespaces, builtin_of
 from onnx_segops.torch.shapes import assume_inputs_have_rows, assume_sizes_are_plain
@@ -57,10 +57,11 @@ class Branch:
 class Path:
     """Takes the ``given`` sides first, and then the example's."""
 
-    def __init__(self, namespaces: Namespaces, given: Sequence[Branch] = ()) -> None:
+    def __init__(self, namespaces: Namespaces, given: Sequence[Branch], keeps_loops: bool) -> None:
         self.branches: list[Branch] = []
         self._namespaces, self._given = namespaces, given
         self._values = ExampleValues()
+        self.loops = loops.Loops(self._values.of, self.on_number) if keeps_loops else None
         self._answers: dict[Any, Any] = {}
         self._unrecorded: list[tuple[Any, int]] = []
         self._in_conditions: set[Any] = set()
@@ -74,11 +75,16 @@ class Path:
             internals.noting_fakes(self._values.originals),
             internals.after_each_function(self._record, builtin_of),
         ):
-            self._is_tracing = True
+            self._is_tracing, token = True, loops.CURRENT.set(self.loops)
             try:
                 yield
             finally:
                 self._is_tracing = False
+                loops.CURRENT.reset(token)
+
+    @property
+    def has_loops(self) -> bool:
+        return self.loops is not None and self.loops.is_used
 
     def is_kept(self, symbol: Any) -> bool:
         """What one side learns of a symbol must not change the condition that leads there."""
@@ -144,4 +150,4 @@ class Path:
         self._values.tracer = self._values.tracer or internals.current_tracer()
         waiting, self._unrecorded = self._unrecorded, []
         for condition, position in waiting:
-            BRANCH(torch.scalar_tensor(condition, dtype=torch.bool), position)
+            BRANCH(torch.scalar_tensor(internals.as_traced(condition), dtype=torch.bool), position)

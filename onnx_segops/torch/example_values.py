@@ -23,6 +23,7 @@ class ExampleValues:
 
     def of(self, expression: Any) -> Any:
         """A sympy constant, or None if the trace so far fails on the example."""
+        self.tracer = self.tracer or internals.current_tracer()
         if expression.free_symbols - self._symbols.keys():
             with concurrent.futures.ThreadPoolExecutor(1) as outside_the_trace:  # Modes are per thread.
                 outside_the_trace.submit(self._catch_up).result()

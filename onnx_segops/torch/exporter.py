@@ -160,7 +160,12 @@ def _export(
 
 
 def _trace(
-    module: Any, eager: Eager, example: Inputs, options: dict[str, Any], stated: dict[Axis, Any]
+    module: Any,
+    eager: Eager,
+    example: Inputs,
+    options: dict[str, Any],
+    stated: dict[Axis, Any],
+    keeps_loops: bool = True,
 ) -> tuple[_Program, list[str]]:
     """The finished program, and the inputs that it does not read."""
     args, kwargs = example.call()
@@ -172,7 +177,7 @@ def _trace(
         with registry.prepared(module):
             return torch.onnx.export(module, args, kwargs=kwargs, **options | quiet)
 
-    traces = trace_paths(call_torch)
+    traces = trace_paths(call_torch, keeps_loops)
     translated = traces[0].program
     join(traces)
     _check_complete(translated.model)
@@ -186,6 +191,8 @@ def _trace(
         guards = sizes.distinct([*guards, *Sizes(other.program).guards(other.decisions, stated, False)])
     if example.leaves:
         with Comparison(program, eager) as comparison:
+            if traces[0].has_loops and not comparison.reproduces(example):  # Python has counted the rounds.
+                return _trace(module, eager, example, options, stated, keeps_loops=False)
             guards = needed(guards, sizes, example, comparison)
     insert_checks(model, guards, sizes)
     return program, unread

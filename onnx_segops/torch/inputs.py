@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from onnx_segops.errors import InvalidInputError
-from onnx_segops.torch import internals
+from onnx_segops.torch import internals, registry
 
 # The position of a tensor among the leaves, and an axis of it.
 Axis = tuple[int, int]
@@ -38,6 +38,7 @@ class Inputs:
     def of(args: Any, kwargs: Mapping[str, Any] | None, module: Any) -> "Inputs":
         """A last dict holds keywords, as for ``torch.onnx.export``, if the module takes them as such."""
         args = _as_tuple(args)
+        registry.meet((args, kwargs))
         if not kwargs and args and isinstance(args[-1], dict) and _takes(module, args[:-1], args[-1]):
             args, kwargs = args[:-1], args[-1]
         return Inputs.exactly(args, kwargs)

@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import linecache
+import math
 import operator
 import os
 import sys
@@ -17,6 +18,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 from unittest import mock
 
+import onnx_ir
+import onnxscript
 import sympy
 import torch
 
@@ -39,6 +42,8 @@ def _find(module: str, name: str, parameters: tuple[str, ...] | None = None) -> 
 tree_leaves = _find("torch.utils._pytree", "tree_leaves")
 tree_map_only = _find("torch.utils._pytree", "tree_map_only")
 tree_flatten = _find("torch.utils._pytree", "tree_flatten")
+_register_node = _find("torch.utils._pytree", "register_pytree_node")
+_MappingKey, _NODES = (_find("torch.utils._pytree", name) for name in ("MappingKey", "SUPPORTED_NODES"))
 combine_args = _find("torch.export.dynamic_shapes", "_combine_args", ("f", "args", "kwargs"))
 map_with_shapes = _find("torch.export.dynamic_shapes", "_tree_map_with_path")
 UserError = _find("torch._dynamo.exc", "UserError")
@@ -68,6 +73,8 @@ _REGISTRY = "torch.onnx._internal.exporter._registration", "ONNXRegistry.from_to
 _standard_registry = functools.cache(_find(*_REGISTRY, ("opset_version",)))
 _FRAMES = "torch.fx.proxy", "TracerBase._filter_traceback_frames"
 _find(*_FRAMES, ("self", "user_stack_summary"))
+_interpret = _find("torch.utils._sympy.interp", "sympy_interp")
+_PYTHON = _find("torch.utils._sympy.reference", "PythonReferenceAnalysis")
 _SymNode = _find("torch.fx.experimental.sym_node", "SymNode")
 _RELATIONS = {
     name: (_find("torch.fx.experimental.sym_node", f"SymNode.{name}"), getattr(sympy, name.title()))
@@ -83,7 +90,9 @@ _decompositions = _find(*_DECOMPOSITIONS, ("onnx_registered_ops",))
 _scoped_library = _find("torch.library", "_scoped_library")
 _traced_stack = _find("torch._guards", "TracingContext.extract_stack")
 
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+_LIBRARIES = tuple(
+    os.path.dirname(inspect.getfile(part)) + os.sep for part in (torch, _find, sympy, onnxscript, onnx_ir)
+)
 # Their branches on a size of 0 or 1 are mostly shortcuts to the same result.
 _KNOWN_LIBRARIES = KNOWN_LIBRARIES = ("torch_geometric", "torch_scatter")
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib"))
@@ -227,9 +236,9 @@ def _remembering(compare: Any, relation: Any) -> Any:
 
 
 def _asking_frame() -> types.FrameType | None:
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     if _ON_BEHALF.get():
-        return next((frame for frame in frames if place_of(frame, None)), None)
+        return model_frame()
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     return next(f for f in frames if f.f_code.co_filename not in (__file__, *_MESSENGERS))
 
 
@@ -246,11 +255,13 @@ def place_of(frame: types.FrameType, line: int | None) -> Place | None:
     return place if module and place.is_of_model else None
 
 
+def model_frame() -> types.FrameType | None:
+    """The innermost of the model's code."""
+    return next((f for f, line in traceback.walk_stack(inspect.currentframe()) if place_of(f, line)), None)
+
+
 def model_place() -> Place | None:
-    """The innermost line of the model's code that is running."""
-    return next(
-        filter(None, (place_of(*pair) for pair in traceback.walk_stack(inspect.currentframe()))), None
-    )
+    return place_of(frame, frame.f_lineno) if (frame := model_frame()) else None
 
 
 def _place(frame: Any) -> Place | None:
@@ -262,6 +273,10 @@ def _place(frame: Any) -> Place | None:
 def earlier_decisions(env: Any) -> list[Decision]:
     """What torch has kept of a trace that we did not watch."""
     return [Decision(env, guard.expr, True, _place(guard.sloc.framework_loc)) for guard in env.guards]
+
+
+def is_dynamic(size: torch.SymInt) -> bool:
+    return not size.node.shape_env.bound_sympy(size.node.expr).is_singleton()
 
 
 def symbolic(size: Any) -> tuple[Any, Any, Any]:
@@ -479,3 +494,44 @@ def untraced() -> contextlib.AbstractContextManager[Any]:
 def is_real(tensor: torch.Tensor) -> bool:
     """Whether a tensor that a trace meets has values, as one does that is no input, parameter or buffer."""
     return type(tensor) in (torch.Tensor, torch.nn.Parameter)
+
+
+def completing_arithmetic() -> contextlib.AbstractContextManager[Any]:
+    """torch writes sizes from data into its graph again, and fails on ``n / 2`` and on ``int(n * 0.5)``."""
+    added = {"int_truediv": operator.truediv, "trunc_to_int": lambda x, dtype: math.trunc(x)}
+    return mock.patch.multiple(_PYTHON, **{name: staticmethod(f) for name, f in added.items()})
+
+
+def as_traced(condition: torch.SymBool) -> Any:
+    """One that was computed inside an operator is not in the graph, so this computes it again."""
+    tracer, expression = current_tracer(), condition.node.expr
+    if condition in tracer.symnode_tracker:
+        return condition
+    sizes = {symbol: tracer.sympy_expr_tracker[symbol].value for symbol in expression.free_symbols}
+    return _interpret(_PYTHON, sizes, expression)
+
+
+def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
+    traced = current_tracer().tensor_tracker.get(tensor)
+    return traced.proxy.node if traced else None
+
+
+def register_mapping(kind: type, to_dict: Callable[[Any], Any], from_dict: Callable[[Any], Any]) -> None:
+    """Makes torch take a class apart as it does a dict, unless it already knows how."""
+
+    def flatten(value: Any) -> tuple[list[Any], list[Any]]:
+        contents = to_dict(value)
+        return list(contents.values()), list(contents)
+
+    def with_keys(value: Any) -> tuple[list[Any], list[Any]]:
+        values, keys = flatten(value)
+        return list(zip(map(_MappingKey, keys), values, strict=True)), keys
+
+    if kind not in _NODES:
+        _register_node(
+            kind,
+            flatten,
+            lambda values, keys: from_dict(dict(zip(keys, values, strict=True))),
+            serialized_type_name=f"{kind.__module__}.{kind.__qualname__}",
+            flatten_with_keys_fn=with_keys,
+        )

@@ -3,7 +3,7 @@
 import collections
 import functools
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -13,6 +13,7 @@ from onnx_segops.graph.builder import Builder
 from onnx_segops.passes.rewrite.editing import Names, release
 from onnx_segops.torch.branches import Branch
 from onnx_segops.torch.paths import Trace
+from onnx_segops.torch.slices import needed_for, signature
 
 _Scope = collections.ChainMap[Any, ir.Node]
 
@@ -128,16 +129,11 @@ class _Joiner:
 
     def _place(self, trace: Trace, wanted: list[ir.Value], scope: _Scope, nodes: list[ir.Node]) -> list[Any]:
         """Moves the nodes that compute ``wanted``, but for those that another trace has put in scope."""
-        unplaced, needed, stack = self._unplaced[id(trace)], set(), list(wanted)
-        while stack:
-            if (node := stack.pop().producer()) in unplaced and node not in needed:
-                needed.add(node)
-                stack += reads(node)
+        unplaced = self._unplaced[id(trace)]
+        needed = needed_for(wanted, unplaced)
         for node in [node for node in unplaced if node in needed]:
             del unplaced[node]
-            attributes = (ir.to_proto(a).SerializeToString() for _, a in sorted(node.attributes.items()))
-            key = node.op_identifier(), node.inputs, len(node.outputs), *attributes
-            twin = scope.setdefault(key, node)
+            twin = scope.setdefault((signature(node), node.inputs), node)
             if twin.meta.setdefault("trace", id(trace)) == id(trace):  # A trace's own twins may be random.
                 nodes.append(node)
                 continue
@@ -145,13 +141,6 @@ class _Joiner:
                 self._replace(old, new)
             release(node)
         return [self._same.get(value, value) for value in wanted]
-
-
-def reads(node: ir.Node) -> Iterable[ir.Value]:
-    """Its inputs, and those of its subgraphs' nodes."""
-    graphs = [a.as_graph() for a in node.attributes.values() if a.type is ir.AttributeType.GRAPH]
-    readers = [node, *(inner for graph in graphs for inner in graph.all_nodes())]
-    return [value for reader in readers for value in reader.inputs if value is not None]
 
 
 def _content(weight: ir.Value) -> Any:

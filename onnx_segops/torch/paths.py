@@ -1,6 +1,7 @@
 """Exports a model once for each way through its branches on data, and joins the results."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from onnx_segops.torch import internals, registry
 from onnx_segops.torch.branches import BRANCH, Branch, Path, Retrace, Stop, Unexportable
 from onnx_segops.torch.explaining import explained, is_raised_by_the_model
 from onnx_segops.torch.python_numbers import Namespaces
+from onnx_segops.torch.rolling import roll
 from onnx_segops.torch.shapes import declare_fixed_sizes
 
 MOST_PATHS = 8
@@ -26,12 +28,13 @@ class Trace:
     decisions: list[internals.Decision]
     branches: list[Branch]
     conditions: list[ir.Value]
+    has_loops: bool
 
 
-def trace_paths(export: Callable[[bool], Any]) -> list[Trace]:
+def trace_paths(export: Callable[[bool], Any], keeps_loops: bool) -> list[Trace]:
     """The example's trace comes first. ``export(quietly)`` calls torch."""
     namespaces = Namespaces()
-    traces = [_trace(export, namespaces, ())]
+    traces = [_trace(export, namespaces, (), keeps_loops)]
     waiting = list(_other_sides(traces[0], 0))
     unreachable: set[Any] = set()
     for given in waiting:
@@ -42,7 +45,7 @@ def trace_paths(export: Callable[[bool], Any]) -> list[Trace]:
             _warn(turn, f"there are more than {MOST_PATHS} ways through the model's branches")
             break
         try:
-            other = _trace(export, namespaces, given)
+            other = _trace(export, namespaces, given, traces[0].has_loops)
         except torch.onnx.OnnxExporterError as error:
             unreachable.add(turn)
             if not is_raised_by_the_model(error.__context__):
@@ -82,15 +85,18 @@ def _interface(trace: Trace) -> Any:
     return fixed, [(value.type, len(value.shape or ())) for value in graph.outputs]
 
 
-def _trace(export: Callable[[bool], Any], namespaces: Namespaces, given: Sequence[Branch]) -> Trace:
+def _trace(
+    export: Callable[[bool], Any], namespaces: Namespaces, given: Sequence[Branch], keeps_loops: bool
+) -> Trace:
     quietly = bool(given)
     while True:
-        path = Path(namespaces, given)
+        path = Path(namespaces, given, keeps_loops)
         try:
             with (
                 internals.deciding_branches(path) as decisions,
-                internals.capturing(lambda: _capturing(path, bool(given))),  # noqa: B023
-                internals.after_translation(_return_conditions),
+                internals.capturing(functools.partial(_capturing, path, bool(given))),
+                internals.after_translation(functools.partial(_finish, path)),
+                internals.completing_arithmetic(),
                 internals.reusing_translations(),
                 internals.remembering_lines(),
                 registry.applied(),
@@ -100,12 +106,15 @@ def _trace(export: Callable[[bool], Any], namespaces: Namespaces, given: Sequenc
             quietly = True
             continue
         except (Stop, torch.onnx.OnnxExporterError) as error:
-            raise explained(error) from None
+            if not path.has_loops or is_raised_by_the_model(error):
+                raise explained(error) from None
+            quietly, keeps_loops = True, False
+            continue
         declare_fixed_sizes(program)
         # If torch fell back on Dynamo, the graph is not that of our trace.
         count = len(program.exported_program.graph.find_nodes(op="call_function", target=BRANCH))
         conditions = [program.model.graph.outputs.pop() for _ in range(count)][::-1]
-        return Trace(program, decisions, path.branches[:count], conditions)
+        return Trace(program, decisions, path.branches[:count], conditions, path.has_loops)
 
 
 @contextlib.contextmanager
@@ -114,10 +123,18 @@ def _capturing(path: Path, is_detour: bool) -> Iterator[None]:
     try:
         with path.tracing():
             yield
+        if path.loops and path.loops.any_uncollected:
+            raise Stop
     except Exception as error:
-        if is_detour or path.branches or isinstance(error, internals.DataDependent):
+        if is_detour or path.branches or path.has_loops or isinstance(error, internals.DataDependent):
             raise Stop from error
         raise
+
+
+def _finish(path: Path, model: ir.Model) -> None:
+    _return_conditions(model)
+    if path.has_loops and not roll(model):
+        raise Stop
 
 
 def _return_conditions(model: ir.Model) -> None:

@@ -3,6 +3,7 @@
 While a model is traced, those of its modules that need it get globals which hide these names.
 """
 
+import builtins
 import contextlib
 import math
 import sys
@@ -13,9 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnx_segops.torch import internals
+from onnx_segops.torch import internals, loops
+from onnx_segops.torch.loops import Items
+from onnx_segops.torch.sequences import LazyList, Numbers, is_whole
 
-_SYMBOLIC = {int: (torch.SymInt, torch.SymBool), float: (torch.SymFloat,), type: ()}
+_SYMBOLIC = {int: (torch.SymInt, torch.SymBool), float: (torch.SymFloat,), type: (), range: ()}
 
 
 class _StandIn(type):
@@ -44,6 +47,8 @@ class _StandIn(type):
         return func(*map(builtin_of, args), **{k: builtin_of(v) for k, v in (kwargs or {}).items()})
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls.builtin is range:
+            return _range(*args)
         if len(args) != 1 or kwargs:
             return cls.builtin(*args, **kwargs)
         (x,) = args
@@ -66,7 +71,33 @@ def builtin_of(value: Any) -> Any:
     return value.builtin if isinstance(value, _StandIn) else value
 
 
+def _range(*bounds: Any) -> Any:
+    numbers: list[Any] = [n.item() if isinstance(n, torch.Tensor) else n for n in bounds]
+    start, stop = (0, *numbers) if len(numbers) == 1 else numbers[:2]
+    if len(numbers) < 3 and loops.may_loop(stop - start):
+        return Items(stop - start, lambda k: start + k)
+    with internals.asked_by_the_model():
+        return range(*numbers)
+
+
+def _enumerate(iterable: Any, start: int = 0) -> Any:
+    if isinstance(iterable, Items | LazyList | torch.Tensor) and loops.may_loop(count := _len(iterable)):
+        return zip((start + k for k in loops.rounds(count)), iterable, strict=False)
+    return enumerate(iterable, start)
+
+
+def _reducing(name: str) -> Any:
+    def reduce(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and is_whole(args[0], Numbers):
+            return getattr(args[0].numbers, name)().item()
+        return getattr(builtins, name)(*args, **kwargs)
+
+    return reduce
+
+
 def _len(x: Any) -> Any:
+    if isinstance(x, Items):
+        return x.length
     method = getattr(type(x), "__len__", None)
     return method(x) if isinstance(method, types.FunctionType) else len(x)
 
@@ -78,6 +109,7 @@ def _sqrt(x: Any) -> Any:
 
 _MATH = types.SimpleNamespace(**vars(math) | {"sqrt": _sqrt, "pow": lambda x, y: math.pow(x, y)})
 BUILTINS: dict[str, Any] = {"len": _len} | {kind.__name__: _CLASSES[kind] for kind in _SYMBOLIC}
+BUILTINS |= {"enumerate": _enumerate} | {name: _reducing(name) for name in ("sum", "min", "max")}
 _IMPORTED = {"math": (math, _MATH), "sqrt": (math.sqrt, _sqrt)}
 
 

@@ -27,6 +27,7 @@ _FAKES: Table = {}
 _DECOMPOSITIONS: Table = {}
 _TRANSLATIONS: Table = {}
 _SHORTCUTS: Table = {}
+_INPUT_HOOKS: list[Callable[[Any], None]] = []
 _EDITS: list[Callable[[torch.fx.GraphModule], None]] = []
 _CONTEXTS: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
 _PREPARATIONS: list[Callable[[Any], contextlib.AbstractContextManager[Any]]] = []
@@ -77,6 +78,18 @@ def settles(*functions: str) -> Callable[[Function], Function]:
 
 def shortcut(function: str) -> Callable[[bool | None], bool | None] | None:
     return _SHORTCUTS.get(function)
+
+
+def meets_input(hook: Function) -> Function:
+    """``hook`` is shown each argument of the example, and may teach torch to take its class apart."""
+    _INPUT_HOOKS.append(hook)
+    return hook
+
+
+def meet(arguments: Any) -> None:
+    for leaf in internals.tree_leaves(arguments):
+        for hook in _INPUT_HOOKS:
+            hook(leaf)
 
 
 def edits_graph(edit: Function) -> Function:

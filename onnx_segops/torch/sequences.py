@@ -1,6 +1,7 @@
 """What stands in for a list whose length varies, while a model is traced.
 
-The functions that know these lists take them whole. Any other use makes the items, which fixes their number.
+The functions that know these lists take them whole. A loop over one may stay a loop. Any other use makes the
+items, which fixes their number.
 """
 
 import functools
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_segops.torch import internals
+from onnx_segops.torch import internals, loops
 from onnx_segops.torch.requiring import require
 
 
@@ -39,6 +40,9 @@ class LazyList(UserList[Any]):
         return self.numbers.shape[0] if self.is_whole else len(self.data)
 
     def __iter__(self) -> Iterator[Any]:
+        """In step with the other sequences of a ``zip``, so that they share one loop."""
+        if self.is_whole and loops.may_loop(self.numbers.shape[0]):
+            return map(self._item, loops.rounds(self.numbers.shape[0]))
         return iter(self.data)
 
     def __getitem__(self, index: Any) -> Any:

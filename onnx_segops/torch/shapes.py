@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import onnx_ir as ir
+import sympy
 import torch
 
 from onnx_segops.torch import internals
@@ -137,4 +138,12 @@ def assume_sizes_are_plain(condition: Any, ranges: dict[Any, Any]) -> bool | Non
         if span.is_int and span.lower > -UNBOUNDED and span.upper >= 2
     }
     answer = internals.bound_sympy(condition, ranges | plain)
-    return bool(answer.lower) if answer.is_singleton() else None
+    if answer.is_singleton():
+        return bool(answer.lower)
+    if not isinstance(condition, sympy.Eq | sympy.Ne) or not all(
+        r.is_int and r.upper >= 2 for r in ranges.values()
+    ):
+        return None
+    # A stride has max(1, size) in it, and any tensor may be taken as not contiguous.
+    is_stride = any(type(x).__name__ == "Max" and 1 in x.args for x in sympy.preorder_traversal(condition))
+    return isinstance(condition, sympy.Ne) if is_stride or condition.rhs in (0, 1) else None

@@ -24,7 +24,13 @@ def test_int_len_and_item():
         sizes = len(x), int(i.max()) + 1, i.max().item() + 2, int(x.shape[0] * 1.5) + 9, i.max() + 1
         scaled = x / math.sqrt(len(x)) * float(x.sum()) + float(len(i)) + int(x.sum()) + int(x.sum() > 2)
         ones = torch.ones(len(x[x > 1]), dtype=int) * int(np.ones(2, int).sum()) + x.to(float).sum()
-        return *(x.new_zeros(n + 2).index_add(0, i, x) for n in sizes), scaled, ones, x[: int(i.max())] * 2
+        return (
+            *(x.new_zeros(n + 2).index_add(0, i, x) for n in sizes),
+            scaled,
+            ones,
+            x[: int(i.max())] * 2,
+            x.new_ones(int(len(x[x > 0]) * 0.7) + math.ceil(int(i.max()) / 2)),
+        )
 
     check_export(
         sums, (R(6), T([0, 1, 1, 2, 5, 5])), (T([1.0, 2, 4]), T([0, 0, 2])), (T([1.0, 2]), T([0, 3]))
@@ -32,7 +38,7 @@ def test_int_len_and_item():
     assert not {"int", "len", "float", "type"} & globals().keys() and math.__spec__
 
 
-@slow
+@pytest.mark.exhaustive
 def test_split_by_a_fixed_number_of_lengths():
     def parts(x, lengths):
         a, b, c = x.split(lengths.tolist())
@@ -42,7 +48,7 @@ def test_split_by_a_fixed_number_of_lengths():
     check_export(parts, *batches, dynamic_shapes=(({0: "rows"}, None),))
 
 
-@slow
+@pytest.mark.exhaustive
 def test_both_sides_of_branches_on_data():
     def branches(linear, x, mask):
         y = linear(x)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onnx_segops.torch import internals
 from onnx_segops.torch.functions import FUNCTIONS
 from onnx_segops.torch.registry import replaces, settles
 
@@ -30,12 +31,20 @@ def _as_for_large_sizes(side: bool | None) -> bool | None:
 @settles(_UTILS + "_coalesce:coalesce", _UTILS + "_sort_edge_index:sort_edge_index")
 def _no_shortcut(side: bool | None) -> bool:
     """``coalesce`` merges even if no edge repeats. Neither has more nodes than its int64 keys can hold."""
-    return False
+    return bool(side)
 
 
-@settles(_NN + "dense.linear:HeteroLinear.forward")
-def _sort_anyway(side: bool | None) -> bool:
+@settles(_NN + "aggr.quantile:QuantileAggregation.forward")
+def _given_size(side: bool | None) -> bool:
+    """``dim_size or 0`` is ``dim_size``."""
     return True
+
+
+@replaces("torch_geometric._compile:is_compiling")
+def _is_compiling(original: Any) -> bool:
+    """The generated ``propagate`` would skip a layer's hooks, on which ``to_hetero_with_bases`` relies."""
+    caller = internals.model_frame()
+    return bool(original()) and not (caller and caller.f_code.co_name in ("propagate", "edge_updater"))
 
 
 @replaces(_UTILS + "functions:cumsum")
@@ -95,5 +104,5 @@ def _to_dense_adj(
     if max_num_nodes is not None:
         kept = (row < side) & (column < side)
         cells, values = cells[kept], values[kept]
-    torch._check(side >= 0)
+    internals.check(side >= 0)
     return values.new_zeros(size, *values.shape[1:]).index_add(0, cells, values).view(shape)

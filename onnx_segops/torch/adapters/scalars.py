@@ -5,6 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from onnxscript.function_libs.torch_lib.ops import core
 
 from onnx_segops.torch import internals
 from onnx_segops.torch.registry import replaces, translates
@@ -48,6 +49,12 @@ def _allclose(_: Any, *args: Any, **kwargs: Any) -> bool:
 @translates(torch.sym_sqrt)
 def _sqrt(x: Value) -> Value:
     return op.Sqrt(constant(x, ir.DataType.FLOAT))
+
+
+@translates(aten.remainder.Scalar)
+def _remainder(x: Value, other: Any) -> Value:
+    """torch's translation takes no symbolic size."""
+    return core.aten_remainder(x, constant(other, x.dtype))
 
 
 @translates(aten.max.default)
