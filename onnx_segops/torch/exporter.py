@@ -53,6 +53,7 @@ def export(
     f: str | os.PathLike[str] | io.BytesIO | None = None,
     *,
     check_inputs: Iterable[Any] | None = None,
+    domain_version: int | None = None,
     **options: Any,
 ) -> torch.onnx.ONNXProgram:
     """``torch.onnx.export`` with this domain's operators, followed by ``onnx_segops.optimize``.
@@ -62,7 +63,10 @@ def export(
 
     Each entry of ``check_inputs`` is like ``args``. If the model refuses one of them or the example, or
     differs from eager on it, this raises InvalidModelError and writes no file.
+
+    ``domain_version`` is that of ``optimize``. A model whose own operators need a later one is refused.
     """
+    options["domain_version"] = domain_version
     if not options.pop("dynamo", True):
         warnings.warn(
             "dynamo=False is ignored: the TorchScript exporter loses segment operators", stacklevel=2
@@ -172,10 +176,12 @@ def _trace(
     if args and isinstance(args[-1], dict) and not kwargs:  # torch would take it for the keywords.
         args = (*args, {})
 
+    for_torch = {name: value for name, value in options.items() if name != "domain_version"}
+
     def call_torch(quietly: bool) -> Any:
         quiet: dict[str, Any] = {"verbose": False} if quietly else {}
         with registry.prepared(module):
-            return torch.onnx.export(module, args, kwargs=kwargs, **options | quiet)
+            return torch.onnx.export(module, args, kwargs=kwargs, **for_torch | quiet)
 
     traces = trace_paths(call_torch, keeps_loops)
     translated = traces[0].program
@@ -183,7 +189,10 @@ def _trace(
     _check_complete(translated.model)
     if DOMAIN in translated.model.opset_imports:  # torch keeps the first version above 1 that it meets.
         import_domain(translated.model, translated.model.graph.all_nodes())
-    model = _optimized(translated.model) if options.get("optimize", True) else translated.model
+    model = translated.model
+    _check_version(model, options["domain_version"])
+    if options.get("optimize", True):
+        model = _optimized(model, options["domain_version"])
     program, unread = _Program(model, translated.exported_program), unread_inputs(model)
     sizes = Sizes(program)
     guards = sizes.guards(traces[0].decisions, stated, came_traced=not isinstance(module, torch.nn.Module))
@@ -208,7 +217,12 @@ def _check_complete(model: ir.Model) -> None:
             )
 
 
-def _optimized(model: ir.Model) -> ir.Model:
+def _check_version(model: ir.Model, wanted: int | None) -> None:
+    if wanted is not None and (needed := model.opset_imports.get(DOMAIN, wanted)) > wanted:
+        raise InvalidModelError(f"the model needs {DOMAIN} version {needed}, so it cannot keep to {wanted}")
+
+
+def _optimized(model: ir.Model, domain_version: int | None) -> ir.Model:
     """Large weights pass as external data, so that they are not copied and may exceed a protobuf's 2 GiB."""
     weights = {}
     for name, value in model.graph.initializers.items():
@@ -218,7 +232,7 @@ def _optimized(model: ir.Model) -> ir.Model:
             value.const_value = ir.ExternalTensor(
                 "held", 0, tensor.nbytes, tensor.dtype, shape=shape, name=name
             )
-    result = ir.from_proto(optimize(ir.to_proto(model)))
+    result = ir.from_proto(optimize(ir.to_proto(model), domain_version=domain_version))
     for name in weights.keys() & result.graph.initializers.keys():
         result.graph.initializers[name].const_value = weights[name]
     return result

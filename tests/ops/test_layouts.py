@@ -154,7 +154,7 @@ def test_no_rows_at_all_across_several_tiles(name):
     ],
     ids=["tasks of rows", "tasks of half rows", "tasks of segments", "shared products in blocks"],
 )
-def test_each_way_to_share_out_products(lengths, inner, columns, dtype, transposed):
+def test_each_way_to_share_out_products(name, lengths, inner, columns, dtype, transposed):
     rng = np.random.default_rng(0)
     matrix = (columns, inner) if transposed else (inner, columns)
     shapes = {
@@ -165,5 +165,5 @@ def test_each_way_to_share_out_products(lengths, inner, columns, dtype, transpos
     feeds = {name: rng.integers(-2, 3, shape, np.int8).astype(dtype) for name, shape in shapes.items()}
     feeds["segments"] = np.array(lengths)
     model = models.segment_mat_mul(dtype=dtype, bias=True, transposed_weights=transposed)
-    (found,) = session(model, threads=3).run(None, feeds)
+    (found,) = session(model, instruction_set=name, threads=3).run(None, feeds)
     np.testing.assert_array_equal(found, kernels.segment_mat_mul(**feeds, transposed_weights=transposed))

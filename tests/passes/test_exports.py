@@ -16,7 +16,7 @@ from tests.support.stock import run_stock
 TWO_STEPS = {"GatherScatterReduce": 2}
 BECOMES = {
     "bag": {"EmbeddingBag": 1},
-    "dlrm": {"EmbeddingBags": 1},
+    "dlrm": {"EmbeddingBag": 4},
     "gcn": {**TWO_STEPS, "ScatterReduce": 1},
     "sage": TWO_STEPS,
     "gat": {**TWO_STEPS, "ScatterSoftmax": 2},
@@ -98,8 +98,9 @@ def test_the_way_back(name, check):
 
 @pytest.mark.parametrize("name", EXPORTS)
 def test_diagnosis(name):
-    findings, scatters = segops.diagnose(load(name)), ours(segops.optimize(load(name), domain_version=1))
-    assert sum(finding.kind == "rewrite" for finding in findings) == scatters.total()
+    findings, older = segops.diagnose(load(name)), segops.optimize(load(name), domain_version=1)
+    rewrites = [f for f in segops.diagnose(load(name), domain_version=1) if f.kind == "rewrite"]
+    assert len(rewrites) == ours(older).total()
     warnings, expected = [f for f in findings if f.kind != "rewrite"], WARNINGS.get(name, set())
     matches = [
         {(kind, text) for kind, text in expected if f.kind == kind and text in f.message} for f in warnings

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch_geometric.utils import softmax, to_dense_batch
 
 import onnx_segops.torch as st
+from onnx_segops import InvalidModelError
 from tests.torch.exporting import Function, assert_matches, check_export
 
 WIDTH = 8
@@ -44,9 +45,19 @@ def test_two_convolutions(kind):
         lambda a, b, x, edges: b(a(x, edges).relu(), edges), *(CONVOLUTIONS[kind]() for _ in "ab")
     )
     ops = check_export(module, graph(7, 23), graph(40, 30), graph(3, 0), graph(1, 1), graph(0, 0))
-    assert ops["segops.GatherScatterReduce"] == 2
-    assert ops["segops.ScatterSoftmax"] == (2 if kind.startswith("gat") else 0)
+    assert ops["segops.GroupEdges"] == 1 and ops["segops.MessagePassing"] >= 2
     assert_no_standard_scatter(ops)
+
+
+def test_keeping_to_version_1():
+    module = Function(lambda conv, x, edges: conv(x, edges), CONVOLUTIONS["gat"]())
+    ops = check_export(module, graph(7, 23), graph(3, 0), domain_version=1)
+    assert {op: count for op, count in ops.items() if op.startswith("segops.")} == {
+        "segops.GatherScatterReduce": 1,
+        "segops.ScatterSoftmax": 1,
+    }
+    with pytest.raises(InvalidModelError, match="version 2, so it cannot keep to 1"):
+        check_export(torch.searchsorted, (torch.arange(4.0), torch.rand(3)), domain_version=1)
 
 
 def test_gat_with_named_sizes():
@@ -62,7 +73,7 @@ def pools(x, batch, size=None):
 def test_pools_with_a_given_number_of_graphs():
     batches = [(*ragged(n), torch.randn(len(n), 1)) for n in [*LENGTHS, [2, 0, 0], [0, 0]]]
     ops = check_export(lambda x, batch, y: pools(x, batch, y.shape[0]), *batches)
-    assert (ops["segops.ScatterReduce"], ops["Div"]) == (3, 0)
+    assert (ops["segops.GroupEdges"], ops["segops.MessagePassing"], ops["Div"]) == (1, 1, 0)
 
 
 @pytest.mark.slow

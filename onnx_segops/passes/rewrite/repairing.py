@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
         return self.hazard.has_repair() and self.obstacle is None
 
     def finding(self, obstacle: str | None = None, version: int = DOMAIN_VERSION) -> Finding:
-        """``obstacle`` is what has stopped a repair that applies. ``version`` is the last that may be written."""
+        """``obstacle`` is what has stopped a repair that applies. No later ``version`` may be written."""
         if self.hazard.since_version > version:
             obstacle = f"that takes version {self.hazard.since_version} of {DOMAIN}"
         sentences = [self.effect, self.hazard.advice]

@@ -79,7 +79,7 @@ def bits_of(precision: str) -> int:
 def require_version(domain_version: int | None) -> None:
     if domain_version is not None and domain_version < SINCE_VERSION:
         raise InvalidInputError(
-            f"quantized tables take version {SINCE_VERSION} of {DOMAIN}, so they cannot keep to {domain_version}"
+            f"quantized tables take {DOMAIN} version {SINCE_VERSION}, so they cannot keep to {domain_version}"
         )
 
 
