@@ -24,6 +24,7 @@ FEEDS = {
 }
 ENDS = """source = Gather(edges, zero) target = Gather(edges, one) n = Shape<end = 1>(x) count = Squeeze(n)
     xj = Gather(x, source) xi = Gather(x, target)"""
+HALVES = {"inputs": INPUTS.replace("float", "float16"), "outputs": "float16[N, ?] y"}
 GATED = "gate = Sigmoid(xi) m = Mul(gate, xj)"
 PLUMBING = {"Constant", "Shape", "Gather", "Squeeze", "Reshape", "GroupEdges", "MessagePassing"}
 
@@ -36,6 +37,17 @@ def layer(body, weights=None, inputs=INPUTS, outputs="float[N, ?] y", reduction=
         array = normal(*array) / 3 if isinstance(array, tuple) else array
         model.graph.initializer.append(numpy_helper.from_array(array, name))
     return model
+
+
+def torch_sum(rows, result):
+    """As torch exports it, with the index stretched to the rows."""
+    return f"""{rows}_shape = Shape({rows}) {rows}_column = Unsqueeze(target, second) {rows}_nodes = Shape(x)
+        {rows}_index = Expand({rows}_column, {rows}_shape) {rows}_zeros = ConstantOfShape({rows}_nodes)
+        {result} = ScatterElements<reduction = "add">({rows}_zeros, {rows}_index, {rows})"""
+
+
+def halved(feeds):
+    return {name: x.astype(np.float16) if x.dtype.kind == "f" else x for name, x in feeds.items()}
 
 
 def fused(model, feeds=FEEDS, tolerance=1e-4):
@@ -167,18 +179,94 @@ def test_scatters_that_stay_say_why(changes, reason):
 
 
 def test_float16():
-    model = layer(
-        GATED, inputs=INPUTS.replace("float", "float16"), outputs="float16[N, 12] y", reduction="mean"
-    )
-    fused(
-        model, {name: x.astype(np.float16) if x.dtype.kind == "f" else x for name, x in FEEDS.items()}, 5e-3
-    )
+    fused(layer(GATED, reduction="mean", **HALVES), halved(FEEDS), 5e-3)
+
+
+def test_a_float16_mean_does_not_overflow_before_a_large_product():
+    weights = {"w": np.full((12, 1500), 0.01, np.float16)}
+    model = layer("a = Mul(xj, attr) m = MatMul(a, w)", weights, reduction="mean", **HALVES)
+    feeds = {"x": np.full((7, 12), 60.0), "attr": np.full((40, 12), 60.0), "edges": FEEDS["edges"] * 0}
+    fused(model, halved(feeds), 5e-3)
+
+
+def test_a_float16_softmax_sums_to_1_in_a_later_program():
+    """The logits are not float16 numbers, and so their peak is not."""
+    body = """a = Gather(scores, source) b = Gather(scores, target) logits = Add(a, b)
+        w = ai.segops.ScatterSoftmax<wrap_negative = 1>(logits, target, count)
+        total = ai.segops.ScatterReduce<wrap_negative = 1>(w, target, count)
+        later = Gather(total, source) m = Mul(w, later)"""
+    model = layer(body, None, f"{HALVES['inputs']}, float16[N, 1] scores", HALVES["outputs"])
+    fused(model, halved(FEEDS | {"scores": normal(7, 1) + 3000}), 5e-3)
+
+
+def test_a_factor_beyond_float16_is_not_folded():
+    zeros = np.zeros(12, np.float32)
+    weights = {"scale": np.arange(300, 312, dtype=np.float32), "zeros": zeros}
+    body = "a = Mul(xi, xj) m = BatchNormalization(a, scale, zeros, zeros, zeros)"
+    fused(layer(body, weights, reduction="max", **HALVES), halved(FEEDS | {"x": FEEDS["x"] / 30}), 2e-2)
 
 
 def test_one_row_is_broadcast_to_the_edges():
     model = layer("a = Mul(xj, attr) m = Tanh(a)", inputs=INPUTS.replace("[E, 12]", "[F, 12]"))
     for rows in (1, 40):
         fused(model, FEEDS | {"attr": FEEDS["attr"][:rows]})
+
+
+def test_one_row_is_broadcast_outside_the_edges():
+    """Two layers read ``a``, so a program of its own computes it."""
+    body = f"""sum = Add(state, attr) p = MatMul(sum, w) a = Tanh(p) m0 = Mul(a, xj) {torch_sum("m0", "h")}
+        hj = Gather(h, source) m = Mul(hj, a) {torch_sum("m", "y")}"""
+    model = layer(body, {"w": (12, 12)}, f"{INPUTS}, float[B, 12] state")
+    for rows in (1, 40):
+        fused(model, FEEDS | {"state": normal(rows, 12)}, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "step", ["a = Add(pooled, attr)", "size = Shape(attr) ones = Expand(f1, size) a = Mul(pooled, ones)"]
+)
+def test_one_segment_is_broadcast_to_the_edges(step):
+    body = f"""graphs = Size(state) p = ai.segops.ScatterReduce(x, batch, graphs)
+        q = ai.segops.ScatterReduce<reduction = "max">(x, batch, graphs) pooled = Add(p, q)
+        {step} b = Add(a, xj) m = Tanh(b) {torch_sum("m", "y")}"""
+    inputs, outputs = f"{INPUTS}, int64[N] batch, float[B] state", "float[N, 12] y, float[?, 12] a"
+    model = layer(body, None, inputs, outputs)
+    fused(model, FEEDS | {"batch": np.zeros(7, np.int64), "state": normal(1)})
+
+
+def test_an_exponent_broadcasts_its_base():
+    body = "a = Mul(xi, xj) b = Unsqueeze(a, second) c = Pow(b, twos) m = Flatten(c)"
+    fused(layer(body, {"twos": np.full((3, 1), 2, np.float32)}))
+
+
+def test_a_scale_that_does_not_fit_is_left_to_onnxruntime():
+    body = "a = Mul(xi, xj) b = Reshape(a, heads) c = LayerNormalization<axis = 1>(b, scale) m = Flatten(c)"
+    model = layer(body, {"heads": np.array([-1, 3, 4]), "scale": (12,)})
+    assert "its shapes do not fit" in messages(model, "left")
+
+
+def test_a_scatter_that_only_gives_a_shape_stays():
+    body = "a = Add(xi, xj) m = Neg(a) h = ai.segops.ScatterReduce(m, target) s = Shape(h) y = Expand(f1, s)"
+    model = layer(body, outputs="float[?, 12] y")
+    assert segops.optimize(model) == model
+
+
+def test_a_count_is_still_checked_against_the_initial_rows():
+    body = "a = Add(xi, xj) m = Neg(a) y = ai.segops.ScatterReduce<wrap_negative = 1>(m, target, stated, x)"
+    optimized = segops.optimize(layer(body, inputs=f"{INPUTS}, int64 stated"))
+    with pytest.raises(segops.InvalidInputError, match="num_segments is 3, expected 7"):
+        session(optimized).run(None, FEEDS | {"stated": np.array(3)})
+
+
+def test_layers_that_share_weights_still_do():
+    hop = "ai.segops.ScatterReduce<wrap_negative = 1>"
+    steps = " ".join(
+        f"j{k} = Gather(h{k}, source) a{k} = Add(j{k}, attr) p{k} = MatMul(a{k}, w) m{k} = Tanh(p{k}) "
+        f"h{k + 1} = {hop}(m{k}, target, count)"
+        for k in range(4)
+    )
+    optimized = fused(layer(f"h0 = Neg(x) {steps} y = Neg(h4)", {"w": (12, 12)}), tolerance=1e-2)
+    constants = [node.attribute[0].t for node in optimized.graph.node if node.op_type == "Constant"]
+    assert [list(tensor.dims) for tensor in constants].count([12, 12]) == 1
 
 
 def test_two_sets_of_nodes():

@@ -142,7 +142,8 @@ def _ends_in_product(term: Term, steps: int) -> bool:
     if term.is_reused or not steps:
         return False
     if term.name == "matmul":
-        return bool(np.isfinite(term.detail).all())
+        # The sum would be written for a large product, and may not fit a half type though the result does.
+        return bool(np.isfinite(term.detail).all()) and not (term.is_large_product and term.type in HALF)
     wide = [operand for operand in term.operands if operand.width == term.width and not operand.is_shared]
     if term.name == "mul":
         is_scale = len(wide) == 1 and all(

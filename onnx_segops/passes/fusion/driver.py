@@ -52,7 +52,8 @@ def _round(model: ir.Model, facts: Facts) -> dict[ir.Node, Finding]:
     if any(nodes for _, (nodes, _) in edits):
         model.graph.sort()
         tidying.remove_unneeded(model, facts)
-    return findings
+    # A scatter stays if it alone tells a shape that is read.
+    return {node: found for node, found in findings.items() if found.kind == "left" or node.graph is None}
 
 
 def _compile(

@@ -90,7 +90,7 @@ def _power(reading: Reading) -> Term:
     f, exponent = reading.terms.apply, reading.facts[operands(reading.node)[1]].fill
     if exponent is None or abs(exponent) not in (0.5, 1, 1.5, 2, 3, 4):
         raise Obstacle("programs have only the constant powers 0.5, 1, 1.5, 2, 3 and 4, and their inverses")
-    x = reading.rows()[0]
+    x = reading.broadcast(operands(reading.node)[0])
     if exponent % 1:  # Unlike their roots, these powers of -0 and -inf are those of 0 and inf.
         x = f("where", f("equal", x, -math.inf), math.inf, f("add", x, 0))
     power = reduce(partial(f, "mul"), [x] * int(abs(exponent)) + ([f("sqrt", x)] if exponent % 1 else []))

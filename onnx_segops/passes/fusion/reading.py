@@ -60,6 +60,7 @@ class Reading:
     """``rows_of`` gives the term of a tensor's rows, and ``depth_of`` the depth of any tensor.
 
     ``is_per_edge`` says that the node's rows end in a scatter, which has them all checked against its index.
+    ``may_stretch`` is set once an input is read that may have one row for all.
     """
 
     node: ir.Node
@@ -69,6 +70,7 @@ class Reading:
     is_per_edge: bool
     rows_of: Callable[[ir.Value], Term]
     depth_of: Callable[[ir.Value], int]
+    may_stretch: bool = False
 
     @property
     def dims(self) -> Dims:
@@ -97,6 +99,9 @@ class Reading:
         if has_rows:
             return self.stretched(self.rows_of(value), row_dims(self.facts, value), dims)
         if (array := constant(self.facts, value)) is not None:
+            pairs = zip(array.shape[::-1], (1, *dims)[::-1], strict=False)
+            if array.ndim > len(dims) + 1 or any(given not in (1, wanted) for given, wanted in pairs):
+                raise Obstacle("its shapes do not fit")
             return self.terms.constant(np.broadcast_to(array, (1, *dims)))
         if not isinstance(tensor.size, int):
             raise Obstacle("the size of an input is not fixed")
@@ -120,9 +125,11 @@ class Reading:
 
     def _check_rows(self, value: ir.Value) -> None:
         given, wanted = self.facts[value].rows, self.facts[self.node.outputs[0]].rows
-        may_broadcast = self.is_per_edge and len(self.node.inputs) > 1 and self.node.op_type in _BROADCASTING
-        if not (may_broadcast or self.facts.declared.are_named_alike(given, wanted)):
+        if self.facts.declared.are_named_alike(given, wanted):
+            return
+        if not (self.is_per_edge and len(self.node.inputs) > 1 and self.node.op_type in _BROADCASTING):
             raise Obstacle("it is not known to give a row for each row that it takes")
+        self.may_stretch |= self.node.op_type != "Concat"
 
 
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Where", "Concat", "MatMul", "Einsum")

@@ -69,6 +69,8 @@ class Region:
             stated = facts[initial].rows if initial else facts[count].scalar if count else None
             if stated is None and (initial or count or scatter.is_softmax):
                 continue
+            if initial and count and not facts.declared.are_named_alike(facts[count].scalar, stated):
+                continue  # The scatter checks that they agree.
             wraps, drops = (
                 bool(attribute(scatter.node, name, 0)) for name in ("wrap_negative", "drop_negative")
             )

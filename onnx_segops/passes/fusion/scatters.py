@@ -14,7 +14,7 @@ from onnx_segops.passes.fusion.reading import Reading, row_dims
 from onnx_segops.passes.fusion.terms import Obstacle, Term
 from onnx_segops.passes.patterns import idioms
 from onnx_segops.passes.patterns.scatters import OURS, inputs_by_name
-from onnx_segops.schemas.types import FLOAT
+from onnx_segops.schemas.types import FLOAT, HALF
 
 KINDS = (*OURS, "ScatterSoftmax")
 _COMBINING = {"sum": "add", "mean": "add", "max": "greater_of", "min": "lesser_of"}
@@ -128,4 +128,8 @@ def _softmax(reading: Reading, logits: Term, target: End, extra: float | None) -
     powers = f("exp", f("sub", logits, terms.gather(peak, target)))
     total = terms.reduce("sum", powers, target)
     total = total if extra is None else f("add", total, f("exp", f("sub", extra, peak)))
-    return f("mul", powers, terms.gather(f("div", 1, total), target))
+    weights = f("mul", powers, terms.gather(f("div", 1, total), target))
+    # To compute them again, a later program would read a rounded peak, which no longer matches the total.
+    if terms.type in HALF:
+        weights.cost = math.inf
+    return weights

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from onnx import TensorProto
 
 from onnx_segops.passes.analysis.sizes import Size
 from onnx_segops.passes.fusion.edges import Edges, End
@@ -82,6 +83,8 @@ class Terms:
             row = np.asarray(numbers).astype(np.float32).ravel()
         if (row.view(np.uint32) == row.view(np.uint32)[0]).all():
             return self._add(Term("number", (), row[:1], 1))
+        if self.type == TensorProto.FLOAT16 and (abs(row[np.isfinite(row)]) > np.finfo(np.float16).max).any():
+            raise Obstacle("one of its factors does not fit float16")
         return self._add(Term("constant", (), row, row.size))
 
     def apply(self, name: str, *given: Operand) -> Term:

@@ -61,7 +61,11 @@ class Translation:
             wraps = bool(attribute(scatter.node, "wrap_negative", 0))
             reading = self._reading(node, self._rows_of)
             return [scatters.read(reading, scatter, target, partial(self._end, node, wraps=wraps))]
-        return self._in_tables(node) or operators.read(self._reading(node, self._rows_of))
+        reading = self._reading(node, self._rows_of)
+        found = self._in_tables(node) or operators.read(reading)
+        # A program cannot stretch one segment to many rows, so the node stays.
+        is_per_segment = found[0].place is not None and not found[0].place.is_per_edge
+        return [] if reading.may_stretch and is_per_segment else found
 
     def _in_tables(self, node: ir.Node) -> list[Term]:
         """A node that reads rows of one end alone may work on their tables instead."""

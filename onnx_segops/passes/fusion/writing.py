@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_segops.graph.builder import Builder
@@ -28,6 +30,7 @@ class Writer:
         self._results = results
         self._promised: dict[Term, ir.Value] = {}
         self._made: dict[Term, ir.Value] = {}
+        self._constants: dict[Hashable, ir.Value] = {}
 
     def write(self, units: Sequence[Unit]) -> dict[ir.Value, ir.Value]:
         """Returns the replacement of each result."""
@@ -35,7 +38,7 @@ class Writer:
         for unit in units:
             if (term := unit.outputs[0][0]).is_large_product:
                 rows = self._op.Flatten(self._stored(term.operands[0], unit.type))
-                product = self._op.MatMul(rows, self._op.constant(term.detail, unit.type))
+                product = self._op.MatMul(rows, self._constant(term.detail, unit.type))
                 self._made[term], self._dims[term] = product, (term.width,)
             else:
                 self._program(unit, *groupings.get(unit, ((None, None, None), [])))
@@ -75,7 +78,7 @@ class Writer:
     def _program(self, unit: Unit, grouping: Grouping, ends: list[End]) -> None:
         tensors: list[ir.Value] = []
         names: dict[Value, str] = {}
-        lines = [HEADER]
+        lines, shape = [HEADER], self._common_shape(unit)
 
         def tensor(value: ir.Value) -> str:
             tensors.extend([] if value in tensors else [value])
@@ -91,10 +94,10 @@ class Writer:
                 define(value, "number", format_number(term.detail[0]))
             elif value not in names:
                 kind = "shared" if term.is_shared else "edge" if is_per_edge else "segment"
-                define(value, kind, tensor(self._loaded(term, unit, is_per_edge)), term.width)
+                define(value, kind, tensor(self._loaded(term, unit, is_per_edge, shape)), term.width)
             return names[value]
 
-        for value in _in_order(unit):
+        for value in _in_order(unit.computed):
             term, is_per_edge = value
             if term.name == "gather" and not term.detail.is_target:
                 table = tensor(self._stored(term.operands[0], unit.type))
@@ -103,7 +106,7 @@ class Writer:
             level = term.name in REDUCTIONS or (is_per_edge and term.name != "gather")
             words: list[object] = [name_of(operand, level) for operand in term.operands]
             if term.name == "matmul":
-                words += [tensor(self._op.constant(term.detail, unit.type)), term.width]
+                words += [tensor(self._constant(term.detail, unit.type)), term.width]
             words += format_columns(term.detail.tolist()) if term.name == "columns" else []
             words += term.detail if term.name in FOLDS else []
             define(value, "spread" if term.name == "gather" else term.name, *words)
@@ -119,21 +122,35 @@ class Writer:
             self._op.nodes[-1].name = self._names(f"{unit.edges.name}/MessagePassing")
         self._made |= {term: output for (term, _), output in zip(unit.outputs, made, strict=True)}
 
-    def _loaded(self, term: Term, unit: Unit, is_per_edge: bool) -> ir.Value:
+    def _constant(self, array: np.ndarray, element_type: int) -> ir.Value:
+        """Layers that share their weights still do."""
+        if (key := (array.tobytes(), array.shape, element_type)) not in self._constants:
+            self._constants[key] = self._op.constant(array, element_type)
+        return self._constants[key]
+
+    def _common_shape(self, unit: Unit) -> ir.Value | None:
+        """[rows, 1] for a program without edges, if some of the tensors that it reads may have one row."""
+        loads = [term for term, _ in _in_order(unit.used - unit.computed) if not term.is_shared]
+        sizes, op = [size for term in loads for size in term.rows], self._op
+        if unit.edges or all(self._facts.declared.are_named_alike(size, sizes[0]) for size in sizes):
+            return None
+        counts = (op.Gather(op.Shape(self._stored(term, unit.type)), [0]) for term in loads)
+        return op.Concat(reduce(lambda a, b: op.Where(op.Equal(a, 1), b, a), counts), [1], axis=0)
+
+    def _loaded(self, term: Term, unit: Unit, is_per_edge: bool, shape: ir.Value | None) -> ir.Value:
         op = self._op
         if term.name == "constant":
-            return op.constant(term.detail, unit.type)
+            return self._constant(term.detail, unit.type)
         if term.name == "shared":
             value, dims = term.detail
             whole = value if self._facts[value].size == term.width else op.Expand(value, list(dims))
             return whole if self._facts[value].element_type == unit.type else op.Cast(whole, to=unit.type)
         value, edges = self._stored(term, unit.type), unit.edges
-        if not (edges and is_per_edge) or all(
-            self._facts.declared.are_named_alike(n, edges.size) for n in term.rows
-        ):
-            return value
+        alike = self._facts.declared.are_named_alike
+        if edges and is_per_edge and not all(alike(size, edges.size) for size in term.rows):
+            shape = op.Concat(op.Shape(edges.value), [1], axis=0)
         # One row may stand for all.
-        return op.Expand(op.Flatten(value), op.Concat(op.Shape(edges.value), [1], axis=0))
+        return value if shape is None else op.Expand(op.Flatten(value), shape)
 
     def _stored(self, term: Term, element_type: int) -> ir.Value:
         if term.name == "tensor":
@@ -143,8 +160,8 @@ class Writer:
         return value if given == element_type else self._op.Cast(value, to=element_type)
 
 
-def _in_order(unit: Unit) -> list[Value]:
-    return sorted(unit.computed, key=lambda value: (value[0].number, value[1]))
+def _in_order(values: set[Value]) -> list[Value]:
+    return sorted(values, key=lambda value: (value[0].number, value[1]))
 
 
 def _needs_order(unit: Unit, has_sources: bool) -> bool:
