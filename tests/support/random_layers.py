@@ -3,6 +3,7 @@
 ``python -m tests.support.random_layers FIRST COUNT`` compares them with stock onnxruntime after ``optimize``.
 """
 
+import copy
 import math
 import sys
 from collections import Counter
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnxruntime as ort
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import onnx_segops as segops
 from tests.support.differential.compare import stock
@@ -194,6 +197,17 @@ class Network:
         return g.pick(*steps)()
 
 
+def _in_float64(model, feeds):
+    def widened(array):
+        return array.astype(np.float64) if array.dtype == np.float32 else array
+
+    model = copy.deepcopy(model)
+    attributes = (given.t for node in model.graph.node for given in node.attribute if given.HasField("t"))
+    for tensor in (*model.graph.initializer, *attributes):
+        tensor.CopyFrom(numpy_helper.from_array(widened(numpy_helper.to_array(tensor)), tensor.name))
+    return ReferenceEvaluator(model).run(None, {name: widened(array) for name, array in feeds.items()})
+
+
 def compare(seed):
     network = Network(seed)
     model = network.model()
@@ -210,10 +224,13 @@ def compare(seed):
             continue
         # Sums grow from layer to layer, and what follows may cancel them. Inputs an ulp away show how much.
         nearby = before.run(None, feeds | {name: np.nextafter(feeds[name], np.inf) for name in ("x", "attr")})
-        for found, wanted, near in zip(after.run(None, feeds), expected, nearby, strict=True):
+        for k, (found, wanted, near) in enumerate(zip(after.run(None, feeds), expected, nearby, strict=True)):
             assert found.shape == wanted.shape
             error, scale, spread = (np.abs(x).max(initial=0) for x in (found - wanted, wanted, near - wanted))
-            assert error <= 2e-4 * max(1, scale) + 30 * spread, (edges, error)
+            if not error <= 2e-4 * max(1, scale) + 30 * spread:
+                # onnxruntime adds a long segment up in float32, so it may be the one that is off.
+                exact = _in_float64(model, feeds)[k]
+                assert np.abs(found - exact).max() <= np.abs(wanted - exact).max(), (edges, error)
     return ours(optimized)
 
 
