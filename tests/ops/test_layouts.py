@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from onnx_segops import InvalidInputError, kernels, models
+from tests.support import random_programs
+from tests.support.random_cases import random_case
 from tests.support.runners import INSTRUCTION_SETS, session
 
 pytestmark = pytest.mark.parametrize("name", INSTRUCTION_SETS)
@@ -23,10 +25,11 @@ def placed(array, offset):
 
 def before_a_forbidden_page(array):
     """A copy past whose end nothing can be read."""
-    block = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
-    second_page = ctypes.c_void_p(block.ctypes.data + mmap.PAGESIZE)
-    assert ctypes.CDLL(None).mprotect(second_page, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    copy = block[mmap.PAGESIZE - array.nbytes : mmap.PAGESIZE].view(array.dtype).reshape(array.shape)
+    end = (array.nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    last_page = ctypes.c_void_p(block.ctypes.data + end)
+    assert ctypes.CDLL(None).mprotect(last_page, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = block[end - array.nbytes : end].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
@@ -45,6 +48,15 @@ def test_narrow_rows_are_not_read_past_the_end(name, width, rows, dtype):
     np.testing.assert_array_equal(
         reduce.run(None, {"data": table, "segments": np.array([rows])})[0], table[-1:]
     )
+
+
+@pytest.mark.parametrize("maker", [random_programs.group_edges, random_programs.message_passing])
+@pytest.mark.parametrize("count", [10, pytest.param(400, marks=pytest.mark.exhaustive)])
+def test_programs_do_not_read_past_their_inputs(name, count, maker):
+    for seed in range(1000, 1000 + count):
+        case = random_case(maker, seed)
+        feeds = {key: before_a_forbidden_page(array) for key, array in case.feeds.items()}
+        case.check(session(case.model(), instruction_set=name).run(None, feeds))
 
 
 @pytest.mark.parametrize("weighted", [False, True])
