@@ -15,7 +15,6 @@ from onnx_segops.benchmarks.timing import median_times
 from onnx_segops.passes.optimize import optimize
 
 HEADER = f"{'model, in ms':26}{'ours':>9}{'as graph':>10}{'eager':>9}{'compiled':>10}{'vs faster':>11}"
-_EXPORTS = ("GCN (dynamo)", "GraphSAGE (dynamo)", "GIN (dynamo)", "GAT, no self loops (dynamo)")
 _TABLES, _BATCH, _IDS_A_BAG = 26, 32, 20
 
 
@@ -85,13 +84,14 @@ def _recommender(bench: GpuBench, size: float) -> str:
         products = (stacked @ stacked.transpose(1, 2)).flatten(1)
         return linear("head", linear("top", torch.cat([bottom, products], 1)).relu()).sigmoid()
 
-    ours = functools.partial(bench.ours, model, feeds)
+    ours = functools.partial(bench.ours, optimize(model), feeds)
     row, seconds, _ = _measure(f"DLRM, {_TABLES} tables", ours, eager, None, bench)
     return row + "  MISSED" * (seconds >= 2e-4)
 
 
 def rows(bench: GpuBench, size: float) -> dict[str, Callable[[], str]]:
-    networks = (export for export in whole_models.exports(bench, size) if export.name in _EXPORTS)
+    exports = whole_models.exports(bench, size)
+    networks = (export for export in exports if export.model.is_standard and export.exporter == "dynamo")
     return {"DLRM": functools.partial(_recommender, bench, size)} | {
         export.model.name: functools.partial(_graph_network, export, bench, size) for export in networks
     }
