@@ -113,6 +113,15 @@ class Comparison(contextlib.AbstractContextManager["Comparison"]):
         """Whether the model gives eager's results, or any if eager's are random."""
         if (verdict := self.judge(inputs)) is not Verdict.DIFFERS:
             return verdict is Verdict.AGREES
+        return self._is_random(inputs)
+
+    def fault(self, inputs: Inputs) -> str | None:
+        """How the model differs from eager, if both take the inputs and eager's results are not random."""
+        if self.judge(inputs) is not Verdict.DIFFERS or self._is_random(inputs):
+            return None
+        return self._difference(self._run(inputs), self._eager(inputs))
+
+    def _is_random(self, inputs: Inputs) -> bool:
         with torch.random.fork_rng([]):
             first = self._eager(inputs)
             torch.rand(1)

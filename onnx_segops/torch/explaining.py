@@ -36,24 +36,35 @@ _KNOWN = {
         "",
         "Give the operator a fake kernel with torch.library.register_fake, and a translation",
     ),
-    r"Unsupported input type|unsupported input|not a known type|Expected all .* to be": (
+    r"Unsupported input type <class '(?:.*\.)?(\w+)'>": (
+        "an argument of class {0} is neither a tensor nor a container that torch knows",
+        "Pass tensors, in tuples, lists and dicts, or use torch.export.register_dataclass",
+    ),
+    r"Found <class '(?:.*\.)?(\w+)'> in output": (
+        "a result of class {0} is neither a tensor nor a container that torch knows",
+        "Return tensors, in tuples, lists and dicts, or use torch.export.register_dataclass",
+    ),
+    r"unsupported input|not a known type|Expected all .* to be": (
         "",
         "Pass and return tensors, in tuples, lists and dicts",
     ),
 }
-_OTHERWISE = "If the model runs on this example in eager mode, write this step with other operators"
+_OTHERWISE = "Write this step with other operators"
 
 
-def explained(error: BaseException) -> torch.onnx.OnnxExporterError:
+def explained(
+    error: BaseException, remark: str | None = None, start: internals.Place | None = None
+) -> torch.onnx.OnnxExporterError:
+    """``remark`` takes the place of the cure, and ``start`` is named if no line is at fault."""
     chain = list(_chain(error))
-    places = next(filter(None, map(_places, reversed(chain))), [])
+    places = next(filter(None, map(_places, reversed(chain))), [start] if start else [])
     cause, cure = _diagnosis(chain[-1])
     own = [place for place in places if not place.is_installed] or places[:1]
     where = f"{own[-1]}, `{own[-1].source}`" if own else "the model"
     if own and places[-1] != own[-1]:
         where += f" (in {places[-1]})"
     kind = type(error) if isinstance(error, torch.onnx.OnnxExporterError) else torch.onnx.OnnxExporterError
-    return kind(f"cannot export {where}: {cause}. {cure}")
+    return kind(f"cannot export {where}: {cause}. {remark or cure}")
 
 
 def is_raised_by_the_model(error: BaseException | None) -> bool:

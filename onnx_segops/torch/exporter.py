@@ -5,7 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -17,18 +17,18 @@ from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN
-from onnx_segops.torch import pooling, registry
+from onnx_segops.torch import caveats, internals, pooling, registry
 from onnx_segops.torch.comparison import Comparison, Eager
+from onnx_segops.torch.explaining import explained
 from onnx_segops.torch.guards import Sizes
 from onnx_segops.torch.inputs import Axis, Inputs
 from onnx_segops.torch.joining import join
 from onnx_segops.torch.paths import trace_paths
-from onnx_segops.torch.probing import needed
+from onnx_segops.torch.probing import differs_with_more_rounds, needed
 from onnx_segops.torch.shapes import (
     counting_axes,
     dynamic_shapes,
     growing_axes,
-    limited_inputs,
     stated_axes,
     unread_inputs,
 )
@@ -45,6 +45,12 @@ class _Program(torch.onnx.ONNXProgram):
 
     def initialize_inference_session(self, initializer: Callable[..., Any] = InferenceSession) -> None:
         super().initialize_inference_session(initializer)
+
+
+class _Traced(NamedTuple):
+    program: _Program
+    unread: list[str]  # The inputs whose values it does not read.
+    limits: dict[str, internals.Place]  # By input, the line that depends on one of its sizes.
 
 
 def export(
@@ -81,23 +87,19 @@ def export(
     further = [example.like(entry, f"check_inputs[{k}]") for k, entry in enumerate(check_inputs or ())]
 
     eager = Eager(module)
-    program, unread = _export(module, eager, example, options)
-    if (
-        not _is_stated(options)
-        and isinstance(module, torch.nn.Module)
-        and (limited := limited_inputs(program))
-    ):
-        warnings.warn(
-            f"the export holds only for some shapes of {', '.join(limited)}, since the model's code "
-            "depends on them. State in dynamic_shapes which sizes vary, and torch says what limits them",
-            stacklevel=2,
-        )
-    if unread:
-        warnings.warn(
-            f"no output depends on the values of {', '.join(unread)}. If the model keeps something from an "
-            "earlier call, as a layer with cached=True does, the export holds that as a constant",
-            stacklevel=2,
-        )
+    try:
+        program, unread, limits = _export(module, eager, example, options)
+    except torch.onnx.OnnxExporterError:
+        _check_example(module, eager, example)
+        raise
+    said = list(caveats.of_unread(unread))
+    if isinstance(module, torch.nn.Module):
+        if not _is_stated(options):
+            said = [*caveats.of_sizes(program, limits), *caveats.of_numbers(module, example), *said]
+        if check_inputs is None and not verify:
+            said += caveats.of_results(program, eager, example)
+    for message in said:
+        warnings.warn(message, stacklevel=2)
     if check_inputs is not None:
         labelled = {"the example": example} | {f"check_inputs[{k}]": x for k, x in enumerate(further)}
         with Comparison(program, eager) as comparison:
@@ -121,9 +123,16 @@ def _is_stated(options: dict[str, Any]) -> bool:
     return options.get("dynamic_shapes") is not None or options.get("dynamic_axes") is not None
 
 
-def _export(
-    module: Any, eager: Eager, example: Inputs, options: dict[str, Any]
-) -> tuple[_Program, list[str]]:
+def _check_example(module: Any, eager: Eager, example: Inputs) -> None:
+    """Eager's own error says more than that of a trace."""
+    if isinstance(module, torch.nn.Module):
+        try:
+            eager(example)
+        except Exception as error:
+            raise explained(error, "The module fails on the example in eager mode too") from None
+
+
+def _export(module: Any, eager: Eager, example: Inputs, options: dict[str, Any]) -> _Traced:
     """Traces at size 2 where the example has 0 or 1, since torch takes those sizes as special cases."""
     if isinstance(module, torch.export.ExportedProgram):
         return _trace(pooling.retraced(module), eager, example, options, {})
@@ -133,7 +142,7 @@ def _export(
     axes = set(stated) if _is_stated(options) else counting_axes(example)
     small = {axis for axis in axes if example.size(axis) < 2}
 
-    def trace(grown: set[Axis], dynamic: set[Axis]) -> tuple[_Program, list[str]]:
+    def trace(grown: set[Axis], dynamic: set[Axis]) -> _Traced:
         inputs = example.resized(dict.fromkeys(grown, 2))
         shapes = {} if _is_stated(options) else {"dynamic_shapes": dynamic_shapes(module, inputs, dynamic)}
         return _trace(module, eager, inputs, options | shapes, stated)
@@ -145,10 +154,10 @@ def _export(
         plans += [(growing & first, first)] if growing & first and growing - first else []
         for grown, free in plans:
             with contextlib.suppress(torch.onnx.OnnxExporterError):
-                program, unread = trace(grown, axes - small | free)
-                with Comparison(program, eager) as comparison:
+                traced = trace(grown, axes - small | free)
+                with Comparison(traced.program, eager) as comparison:
                     if comparison.reproduces(example):
-                        return program, unread
+                        return traced
     try:
         return trace(set(), axes - small | first)
     except torch.onnx.OnnxExporterError as error:
@@ -170,8 +179,7 @@ def _trace(
     options: dict[str, Any],
     stated: dict[Axis, Any],
     keeps_loops: bool = True,
-) -> tuple[_Program, list[str]]:
-    """The finished program, and the inputs that it does not read."""
+) -> _Traced:
     args, kwargs = example.call()
     if args and isinstance(args[-1], dict) and not kwargs:  # torch would take it for the keywords.
         args = (*args, {})
@@ -183,7 +191,7 @@ def _trace(
         with registry.prepared(module):
             return torch.onnx.export(module, args, kwargs=kwargs, **for_torch | quiet)
 
-    traces = trace_paths(call_torch, keeps_loops)
+    traces = trace_paths(call_torch, keeps_loops, internals.definition_of(module))
     translated = traces[0].program
     join(traces)
     _check_complete(translated.model)
@@ -204,7 +212,11 @@ def _trace(
                 return _trace(module, eager, example, options, stated, keeps_loops=False)
             guards = needed(guards, sizes, example, comparison)
     insert_checks(model, guards, sizes)
-    return program, unread
+    if traces[0].has_loops:
+        with Comparison(program, eager) as comparison:
+            if differs_with_more_rounds(sizes, example, comparison):
+                return _trace(module, eager, example, options, stated, keeps_loops=False)
+    return _Traced(program, unread, sizes.limits(traces[0].decisions))
 
 
 def _check_complete(model: ir.Model) -> None:

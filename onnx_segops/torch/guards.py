@@ -45,6 +45,7 @@ class Sizes:
         self._env: Any = None
         self._ours: dict[Any, Any] = {}
         self._traced: dict[Any, Any] = {}
+        self._inputs: dict[Any, str] = {}
         exported: Any = program.exported_program
         self._ranges = exported.range_constraints
         fakes = {node.name: node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")}
@@ -58,6 +59,7 @@ class Sizes:
                         self.axes[ours], self.values[ours], self._traced[ours] = (position, k), value, traced
                     if own.is_Symbol:
                         self._ours.setdefault(own, sympy.sympify(ours))
+                        self._inputs.setdefault(own, str(value.name))
         for ours, traced in self._traced.items():  # No axis has the size d itself in a stated 2 * d + 1.
             if len(roots := traced.free_symbols - self._ours.keys()) == 1 and (step := traced.coeff(*roots)):
                 (root,) = roots
@@ -81,6 +83,15 @@ class Sizes:
             found.append(Guard(sympy.Eq(ours, traced), need, "as in the example that was traced"))
         return self.distinct(found)
 
+    def limits(self, decisions: Iterable[internals.Decision]) -> dict[str, internals.Place]:
+        """By input, the first line that took a size of it as a number, or else that branched on one."""
+        found: dict[str, internals.Place] = {}
+        for env, expression, _, place, caller in sorted(decisions, key=lambda d: isinstance(d.answer, bool)):
+            if env is self._env and (line := place or caller) and not line.in_known_library:
+                for symbol in expression.free_symbols & self._inputs.keys():
+                    found.setdefault(self._inputs[symbol], line)
+        return found
+
     def distinct(self, guards: list[Guard]) -> list[Guard]:
         first: dict[Any, Guard] = {}
         for guard in sorted(guards, key=lambda guard: guard.need):
@@ -96,10 +107,10 @@ class Sizes:
             yield Guard(ours <= upper, Need.ALWAYS, origin)
 
     def _of_decision(self, decision: internals.Decision) -> Iterator[Guard]:
-        env, expression, answer, place = decision
+        env, expression, answer, place, caller = decision
         if env is not self._env:  # An attempt that torch gave up.
             return
-        origin = f"as when {place or 'an operator of torch'} was traced"
+        origin = f"as when {place or caller or 'an operator of torch'} was traced"
         is_branch = isinstance(expression, sympy.logic.boolalg.Boolean) and not expression.is_Symbol
         condition = expression.xreplace(self._ours)
         if not is_branch:  # The number is now a constant of the graph.

@@ -6,7 +6,9 @@ import copy
 import functools
 import importlib
 import inspect
+import itertools
 import linecache
+import logging
 import math
 import operator
 import os
@@ -41,6 +43,8 @@ def _find(module: str, name: str, parameters: tuple[str, ...] | None = None) -> 
 
 tree_leaves = _find("torch.utils._pytree", "tree_leaves")
 tree_map_only = _find("torch.utils._pytree", "tree_map_only")
+tree_leaves_with_path = _find("torch.utils._pytree", "tree_leaves_with_path")
+keystr = _find("torch.utils._pytree", "keystr")
 tree_flatten = _find("torch.utils._pytree", "tree_flatten")
 _register_node = _find("torch.utils._pytree", "register_pytree_node")
 _MappingKey, _NODES = (_find("torch.utils._pytree", name) for name in ("MappingKey", "SUPPORTED_NODES"))
@@ -58,6 +62,7 @@ _evaluate = _find(
 )
 DataDependent = _find(_SHAPES, "GuardOnDataDependentSymNode")
 _set_replacement = _find(_SHAPES, "ShapeEnv._set_replacement", ("self", "a", "tgt", "msg"))
+_defer = _find(_SHAPES, "ShapeEnv.guard_or_defer_runtime_assert")
 _wrap_node = _find("torch.fx.experimental.sym_node", "wrap_node")
 _proxy_mode = _find("torch.fx.experimental.proxy_tensor", "get_proxy_mode")
 is_fake = _find("torch._subclasses.fake_tensor", "is_fake")
@@ -87,6 +92,11 @@ _LAST_PASS = "torch.onnx._internal.exporter._fx_passes", "remove_assertion_nodes
 _last_pass = _find(*_LAST_PASS, ("graph_module",))
 _DECOMPOSITIONS = "torch.onnx._internal.exporter._decomp", "create_onnx_friendly_decomposition_table"
 _decompositions = _find(*_DECOMPOSITIONS, ("onnx_registered_ops",))
+_MATCHER_MATH = "onnxscript.rewriter._matcher", "math"
+_find(*_MATCHER_MATH)
+REBIND = f"{_SHAPES}:rebind_unbacked"
+_find(*REBIND.partition(":")[::2], ("shape_env", "n", "result"))
+_key_get = _find("torch.utils._pytree", "key_get")
 _scoped_library = _find("torch.library", "_scoped_library")
 _traced_stack = _find("torch._guards", "TracingContext.extract_stack")
 
@@ -98,9 +108,11 @@ _KNOWN_LIBRARIES = KNOWN_LIBRARIES = ("torch_geometric", "torch_scatter")
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib"))
 _NOT_MODELS = (os.path.dirname(os.__file__) + os.sep, "<frozen", "<eval_with_key>")
 _TRACERS = tuple(os.path.join(_LIBRARIES[0], name, "") for name in ("fx", "export", "_export"))
+_EXPORTER = os.path.join(_LIBRARIES[1], "exporter.py")
 _ON_BEHALF = contextvars.ContextVar("the model asks", default=False)
 # A question about a size passes through these files on its way from the code that asks it.
-_MESSENGERS = {inspect.getfile(torch), inspect.getfile(_SymNode), inspect.getfile(free_unbacked_symbols)}
+_RECORDER = _find("torch.fx.experimental.recording", "record_shapeenv_event")
+_MESSENGERS = set(map(inspect.getfile, (torch, _SymNode, free_unbacked_symbols, _RECORDER)))
 # Where torch falls back on Dynamo, these take the model's branches for it.
 _DYNAMO_BRANCHES = {
     _find("torch._dynamo.variables.tensor", "SymNodeVariable.evaluate_expr").__code__,
@@ -146,13 +158,14 @@ class Place(NamedTuple):
 class Decision(NamedTuple):
     """The trace went on as if ``expression``, sympy's, had the value ``answer``.
 
-    ``place`` is None where one of torch's operators asked.
+    ``place`` is None where one of torch's operators asked. If that wanted a number, ``caller`` has called it.
     """
 
     env: Any
     expression: Any
     answer: Any
     place: Place | None
+    caller: Place | None = None
 
 
 class Decider(Protocol):
@@ -198,14 +211,24 @@ def deciding_branches(decider: Decider) -> Iterator[list[Decision]]:
                     raise
                 return answer
         if written.free_symbols:
-            decisions.append(Decision(env, written, answer, place))
+            caller = model_place() if place is None and node.pytype is not bool else None
+            decisions.append(Decision(env, written, answer, place, caller))
         return answer
 
     def set_replacement(env: Any, a: Any, tgt: Any, msg: str) -> None:
         if not decider.is_kept(a):
             _set_replacement(env, a, tgt, msg)
 
+    def defer(env: Any, claim: Any, *args: Any, **kwargs: Any) -> Any:
+        """``logsumexp`` claims that a size from data is not 0, though it may be. torch would believe it."""
+        if isinstance(claim, sympy.Ne | sympy.Gt) and claim.rhs == 0 and free_unbacked_symbols(claim):
+            frame = _asking_frame()
+            if not (frame and _asking_place(frame)):
+                return True
+        return _defer(env, claim, *args, **kwargs)
+
     with (
+        mock.patch(f"{_SHAPES}.ShapeEnv.guard_or_defer_runtime_assert", defer),
         mock.patch(f"{_SHAPES}.ShapeEnv.evaluate_sym_node", evaluate),
         mock.patch(f"{_SHAPES}.ShapeEnv._set_replacement", set_replacement),
         mock.patch.multiple(_SymNode, **{name: _remembering(*pair) for name, pair in _RELATIONS.items()}),
@@ -256,12 +279,20 @@ def place_of(frame: types.FrameType, line: int | None) -> Place | None:
 
 
 def model_frame() -> types.FrameType | None:
-    """The innermost of the model's code."""
-    return next((f for f, line in traceback.walk_stack(inspect.currentframe()) if place_of(f, line)), None)
+    """The innermost of the model's code. What has called ``export`` is not part of that."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    within = itertools.takewhile(lambda entry: entry[0].f_code.co_filename != _EXPORTER, frames)
+    return next((frame for frame, line in within if place_of(frame, line)), None)
 
 
 def model_place() -> Place | None:
     return place_of(frame, frame.f_lineno) if (frame := model_frame()) else None
+
+
+def definition_of(module: Any) -> Place | None:
+    """The first line of its ``forward``."""
+    code = getattr(inspect.unwrap(getattr(module, "forward", None)), "__code__", None)  # type: ignore[arg-type]
+    return place if code and (place := Place(code.co_filename, code.co_firstlineno)).is_of_model else None
 
 
 def _place(frame: Any) -> Place | None:
@@ -391,6 +422,52 @@ def reusing_translations() -> contextlib.AbstractContextManager[Any]:
     return mock.patch(".".join(_REGISTRY), staticmethod(from_torchlib))
 
 
+# By logger, how the messages start that a user can do nothing about.
+_NOISE = {
+    "torch._subclasses.fake_tensor": "failed while attempting to run meta",
+    "torch.export._trace": "always_classified",
+    _SHAPES: "Failed to reduce inequalities",
+    "onnx_ir._convenience": "Attribute type is ambiguous",
+    "onnxscript.optimizer._constant_folding": "Skipping constant folding",
+}
+
+
+@contextlib.contextmanager
+def without_noise() -> Iterator[None]:
+    """torch logs a trace's error with its whole stack before it raises it, even if another trace succeeds."""
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith(_NOISE[record.name])
+
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, _NOISE):
+            logger.addFilter(is_kept)
+            stack.callback(logger.removeFilter, is_kept)
+        yield
+
+
+def matching_constants_exactly() -> contextlib.AbstractContextManager[Any]:
+    """torch's optimizer takes 1e-8 for 0 and 1.00001 for 1, so it drops the epsilon of ``log(p + 1e-15)``."""
+    return mock.patch(".".join(_MATCHER_MATH), types.SimpleNamespace(isclose=lambda a, b, **_: a == b))
+
+
+def rebind_leniently(original: Any, env: Any, node: Any, result: Any) -> None:
+    """Stands in for ``REBIND``, which fails if a second trace finds a formula for a size from data.
+
+    So it does for ``x[:n]``, once a later line has shown that ``n`` is not negative.
+    """
+    bindings = node.meta.get("unbacked_bindings") or {}
+    for symbol, path in bindings.items() if node.op != "placeholder" else ():
+        size = _key_get(result, path)
+        if isinstance(size, torch.SymInt):
+            formula = size.node._expr
+            is_new = formula.is_Symbol and formula != env.unbacked_renamings.get(symbol, symbol)
+            if not (is_new or isinstance(formula, sympy.Piecewise)):  # The latter is the item of a bool.
+                continue
+        meta = {"unbacked_bindings": {symbol: path}}
+        original(env, types.SimpleNamespace(op=node.op, target=node.target, meta=meta), result)
+
+
 def remembering_lines() -> contextlib.AbstractContextManager[Any]:
     """A node's stack trace has all of the model's functions, and not only those named ``forward``."""
 
@@ -498,7 +575,14 @@ def is_real(tensor: torch.Tensor) -> bool:
 
 def completing_arithmetic() -> contextlib.AbstractContextManager[Any]:
     """torch writes sizes from data into its graph again, and fails on ``n / 2`` and on ``int(n * 0.5)``."""
-    added = {"int_truediv": operator.truediv, "trunc_to_int": lambda x, dtype: math.trunc(x)}
+
+    def rounded(function: Any, x: Any, dtype: Any) -> Any:
+        is_proxy = isinstance(x, torch.fx.Proxy)
+        return x.tracer.create_proxy("call_function", function, (x,), {}) if is_proxy else function(x)
+
+    added: dict[str, Any] = {"int_truediv": operator.truediv}
+    for function in math.trunc, math.floor, math.ceil, round:
+        added[f"{function.__name__}_to_int"] = functools.partial(rounded, function)
     return mock.patch.multiple(_PYTHON, **{name: staticmethod(f) for name, f in added.items()})
 
 

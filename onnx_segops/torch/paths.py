@@ -31,10 +31,12 @@ class Trace:
     has_loops: bool
 
 
-def trace_paths(export: Callable[[bool], Any], keeps_loops: bool) -> list[Trace]:
-    """The example's trace comes first. ``export(quietly)`` calls torch."""
-    namespaces = Namespaces()
-    traces = [_trace(export, namespaces, (), keeps_loops)]
+def trace_paths(
+    export: Callable[[bool], Any], keeps_loops: bool, start: internals.Place | None
+) -> list[Trace]:
+    """The example's trace comes first. ``export(quietly)`` calls torch; the model begins at ``start``."""
+    trace = functools.partial(_trace, export, Namespaces(), start)
+    traces = [trace((), keeps_loops)]
     waiting = list(_other_sides(traces[0], 0))
     unreachable: set[Any] = set()
     for given in waiting:
@@ -45,7 +47,7 @@ def trace_paths(export: Callable[[bool], Any], keeps_loops: bool) -> list[Trace]
             _warn(turn, f"there are more than {MOST_PATHS} ways through the model's branches")
             break
         try:
-            other = _trace(export, namespaces, given, traces[0].has_loops)
+            other = trace(given, traces[0].has_loops)
         except torch.onnx.OnnxExporterError as error:
             unreachable.add(turn)
             if not is_raised_by_the_model(error.__context__):
@@ -86,7 +88,11 @@ def _interface(trace: Trace) -> Any:
 
 
 def _trace(
-    export: Callable[[bool], Any], namespaces: Namespaces, given: Sequence[Branch], keeps_loops: bool
+    export: Callable[[bool], Any],
+    namespaces: Namespaces,
+    start: internals.Place | None,
+    given: Sequence[Branch],
+    keeps_loops: bool,
 ) -> Trace:
     quietly = bool(given)
     while True:
@@ -99,6 +105,8 @@ def _trace(
                 internals.completing_arithmetic(),
                 internals.reusing_translations(),
                 internals.remembering_lines(),
+                internals.matching_constants_exactly(),
+                internals.without_noise(),
                 registry.applied(),
             ):
                 program = export(quietly)
@@ -107,7 +115,7 @@ def _trace(
             continue
         except (Stop, torch.onnx.OnnxExporterError) as error:
             if not path.has_loops or is_raised_by_the_model(error):
-                raise explained(error) from None
+                raise explained(error, start=start) from None
             quietly, keeps_loops = True, False
             continue
         declare_fixed_sizes(program)

@@ -1,6 +1,8 @@
 """Finds the guards that matter, by comparing the model with eager on inputs that break them."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +15,8 @@ from onnx_segops.torch.inputs import Inputs
 _MOST_PROBES = 8
 # A probe's floats lie near the example's (None), or have either sign and about this magnitude.
 _MAGNITUDES = (None, 1.0, 30.0)
+# A loop is tried on the most copies of the example that have at most so many elements, or on two.
+_COPIES, _MOST_ELEMENTS = (40, 12, 4), 1 << 16
 Change = tuple[tuple[Any, int], ...]
 
 
@@ -54,6 +58,28 @@ def needed(guards: list[Guard], sizes: Sizes, example: Inputs, comparison: Compa
     return kept
 
 
+def differs_with_more_rounds(sizes: Sizes, example: Inputs, comparison: Comparison) -> bool:
+    """Whether Python counts a loop's rounds in a way that the example is too short to show."""
+
+    def elements(copies: int) -> int:
+        growth = [copies ** sum(position == k for position, _ in axes) for k in example.tensors()]
+        return sum(map(math.prod, zip(growth, map(torch.numel, example.tensors().values()), strict=True)))
+
+    axes = set(sizes.axes.values())
+    copies = next((n for n in _COPIES if elements(n) <= _MOST_ELEMENTS), 2)
+    repeated = next(
+        _probes(example, sizes, tuple((s, example.size(a) * copies) for s, a in sizes.axes.items()))
+    )
+    # Lengths make more segments as they are, and segment ids do if each copy has its own.
+    leaves = list(repeated.leaves)
+    for position, ids in example.tensors().items():
+        is_index = (position, 0) in axes and ids.dtype in (torch.int32, torch.int64) and ids.ndim == 1
+        if is_index and len(ids) and ids.max() * copies <= _MOST_ELEMENTS:
+            leaves[position] = torch.cat([ids + k * (ids.max() + 1) for k in range(copies)])
+    renumbered = dataclasses.replace(repeated, leaves=leaves)
+    return bool(comparison.fault(repeated) or comparison.fault(renumbered))
+
+
 def _changes(guard: Guard, sizes: Sizes, traced: dict[Any, int]) -> Iterator[Change]:
     """New sizes for one axis, for those tied to it, or for all."""
     symbols = sorted(guard.condition.free_symbols, key=str)
@@ -71,7 +97,9 @@ def _changes(guard: Guard, sizes: Sizes, traced: dict[Any, int]) -> Iterator[Cha
                     yield ((s, size),)
 
 
-def _probes(example: Inputs, sizes: Sizes, change: Change, magnitude: float | None) -> Iterator[Inputs]:
+def _probes(
+    example: Inputs, sizes: Sizes, change: Change, magnitude: float | None = None
+) -> Iterator[Inputs]:
     """Integers may be offsets into what has shrunk, or indices. Noise keeps constant floats from agreeing."""
     new = {sizes.axes[symbol]: size for symbol, size in change}
     shrunk = [size for axis, size in new.items() if size < example.size(axis)]

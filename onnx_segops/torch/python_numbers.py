@@ -74,8 +74,9 @@ def builtin_of(value: Any) -> Any:
 def _range(*bounds: Any) -> Any:
     numbers: list[Any] = [n.item() if isinstance(n, torch.Tensor) else n for n in bounds]
     start, stop = (0, *numbers) if len(numbers) == 1 else numbers[:2]
-    if len(numbers) < 3 and loops.may_loop(stop - start):
-        return Items(stop - start, lambda k: start + k)
+    step = numbers[2] if len(numbers) == 3 else 1
+    if type(step) is int and step > 0 and loops.may_loop(count := (stop - start + step - 1) // step):
+        return Items(count, lambda k: start + k * step)
     with internals.asked_by_the_model():
         return range(*numbers)
 

@@ -67,7 +67,7 @@ def check_export(module, example, *others, **options):
     """Exports on one batch, runs on all, and returns the counts of the model's operators."""
     module = module.eval() if isinstance(module, torch.nn.Module) else Function(module)
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", "the export holds only")
+        warnings.filterwarnings("error", "the export holds only|the exported model does not reproduce")
         model = st.export(module, example, verbose=False, **options).model_proto
     assert_matches(model, module, example, *others)
     return count_ops(model)

@@ -135,6 +135,7 @@ CALLS = {
     "fps": lambda fps, pos, batch: fps(pos, batch, random_start=False),
     "voxel_grid": lambda grid, pos, batch: grid(pos, 0.5, batch),
     "MeshCNNConv": _mesh,
+    "XConv": lambda conv, x, pos, batch: conv(x, pos, batch // 2),  # Each cloud needs enough points.
     "ChebConv": lambda conv, x, edge_index, batch: conv(x, edge_index, batch=batch),
 }
 

@@ -1,5 +1,6 @@
 """Sizes and branches that come from data or from Python."""
 
+import argparse
 import math
 import re
 import warnings
@@ -18,6 +19,7 @@ T, R = torch.tensor, torch.randn
 slow = pytest.mark.slow
 
 
+@slow
 def test_int_len_and_item():
     def sums(x, i):
         assert type(len(x)) is int and isinstance(int(i.max()), int) and not isinstance(x, float)
@@ -36,6 +38,32 @@ def test_int_len_and_item():
         sums, (R(6), T([0, 1, 1, 2, 5, 5])), (T([1.0, 2, 4]), T([0, 0, 2])), (T([1.0, 2]), T([0, 3]))
     )
     assert not {"int", "len", "float", "type"} & globals().keys() and math.__spec__
+
+
+@slow
+def test_a_number_from_data_as_a_bound_and_then_as_a_size():
+    def trimmed(x, lengths):
+        n = int(lengths.max())
+        y, mask = x[:, :n], torch.arange(n) < lengths[:, None]
+        halves = [x.new_ones(k * 2).view(k, 2) for k in (math.floor(n / 2), math.ceil(n * 0.7), round(n / 2))]
+        return y * mask[..., None], x[:, -n:], x[:, n - 1], x.narrow(1, 0, n), halves
+
+    check_export(trimmed, *((R(len(n), t, 2), T(n)) for n, t in [([2, 4], 5), ([1, 0, 7], 7), ([1], 4)]))
+
+
+@slow
+def test_small_constants_stay():
+    check_export(lambda x: ((x.relu() + 1e-15).log(), x / (x.relu() + 1e-9)), (R(9),), (R(20),))
+
+
+@slow
+def test_what_a_trace_holds_as_a_constant_is_reported():
+    with pytest.warns(UserWarning, match=r"inputs\[1\]\['rows'\] = 2 as constants.*0-D tensor"):
+        st.export(Function(lambda x, size: x[: size["rows"]]), (R(5), {"rows": 2}, {}), verbose=False)
+    with pytest.warns(UserWarning, match=r"since test_torch_data.py:\d+, `.*math.log.*depends on a size"):
+        st.export(Function(lambda x: x * math.log(len(x))), (R(5),), verbose=False)
+    with pytest.warns(UserWarning, match="does not reproduce the example: 5 of 5 elements"):
+        st.export(Function(lambda x: x * {"5": 2}.get(str(x.shape[0]), 3)), (R(5),), verbose=False)
 
 
 @pytest.mark.exhaustive
@@ -71,6 +99,28 @@ def test_what_one_side_learns_does_not_decide_the_branch():
         return kept + x if kept.numel() == x.numel() else -x
 
     check_export(same, (T([1.0, 2]),), (T([1.0, -2, 3]),), (T([3.0]),), (R(0),))
+
+
+@slow
+def test_what_an_operator_claims_does_not_decide_the_branch():
+    def pooled(x):
+        kept = x[x > 0]
+        return kept.logsumexp(0), -x if len(kept) == 0 else x, x * len(kept[:1])
+
+    check_export(pooled, (T([1.0, -2, 3]),), (T([-1.0, -2]),), (T([3.0]),))
+
+
+@slow
+def test_dense_functions_on_dynamic_sizes():
+    def dense(x, i):
+        n = len(x)
+        pairs = torch.triu_indices(n, n, 1), torch.tril_indices(n, 3, -1), torch.combinations(i)
+        medians = x.median(), tuple(x.log().median(1, True)), x.median(0).values, x.amax(), x.amin()
+        sizes = torch.tensor(x.shape), x.new_tensor([n]), x / np.sqrt(n), x * divmod(n, 3)[1]
+        classes = nn.functional.one_hot(i), nn.functional.one_hot(i, int(i.max()) + 2)
+        return pairs, medians, sizes, classes, x.masked_select(i[:, None] > 0), torch.linspace(-1, 2, n)
+
+    check_export(dense, *((R(len(i), 4), T(i)) for i in ([0, 1, 1, 2, 2], [0, 3, 3, 9, 9, 9], [1], [0, 0])))
 
 
 @slow
@@ -137,6 +187,8 @@ def walk(x):
         (lambda x: x * math.log(float(x.sum())), "math.log.*value of a float .* Keep it a tensor"),
         (walk, "x.sum.. > k.*walks over its data .* torch.where"),
         (lambda x: torch.special.zeta(x, x), "zeta.*has no translation .* custom_translation_table"),
+        (lambda x: x * len(set(x.long().tolist())), "set.*a key of a dict or a set. Look it up in a tensor"),
+        (lambda x: x[:, None] @ x, "x.*RuntimeError: .*fails on the example in eager mode too"),
     ],
 )
 def test_what_cannot_be_exported_is_explained(function, said, capfd):
@@ -146,3 +198,18 @@ def test_what_cannot_be_exported_is_explained(function, said, capfd):
     assert re.match(rf"cannot export test_torch_data.py:\d+, `.*{said}", str(caught.value))
     assert len(str(caught.value)) < 400 and "\n" not in str(caught.value)
     assert capfd.readouterr() == ("", "")
+
+
+class Boxed(nn.Module):
+    def forward(self, x):
+        return argparse.Namespace(x=x * 2) if torch.is_tensor(x) else x.x
+
+
+@slow
+@pytest.mark.parametrize(
+    ("example", "part"), [(R(3), "a result"), (argparse.Namespace(x=R(3)), "an argument")]
+)
+def test_objects_are_explained(example, part):
+    said = rf"^cannot export test_torch_data.py:\d+, `def forward.*`: {part} of class Namespace .* dicts"
+    with pytest.raises(torch.onnx.OnnxExporterError, match=said):
+        st.export(Boxed().eval(), (example,), verbose=False)

@@ -14,6 +14,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 import onnx_segops.torch as st
 from onnx_segops.errors import InvalidInputError
 from tests.support.runners import session
+from tests.torch import cluster_stand_in
 from tests.torch.exporting import Function, check_export
 from tests.torch.geometric_layers import BATCHES, METADATA, WIDTH, Layer, tensors
 
@@ -55,13 +56,11 @@ def test_the_exceptions_are_layers():
     ],
 )
 def test_layer(name):
-    """ClusterPooling needs scipy."""
-    try:
+    if name == "ClusterPooling":
+        pytest.importorskip("scipy")
+    with cluster_stand_in.installed():
         layer = Layer(name, PACKAGES[name])
-        layer(*(tensors(*BATCHES[0])[key] for key in layer.names))
-    except ImportError as error:
-        pytest.skip(str(error))
-    check(layer, layer.names)
+        check(layer, layer.names)
 
 
 def dense(x, edge_index, edge_attr, batch):
@@ -82,6 +81,7 @@ def merged(x, edge_index, edge_attr, batch):
         utils.sort_edge_index(edge_index),
         utils.degree(edge_index[0]),
         gnn.global_mean_pool(x, batch),
+        gnn.global_max_pool(x, batch, batch.max() + 2),
     )
 
 

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from tests.torch.exporting import Function, assert_matches, check_export
-from tests.torch.test_torch_sizes import exported
+from tests.torch.test_torch_sizes import assert_refuses, exported
 
 pytestmark = pytest.mark.slow
 T, R = torch.tensor, torch.randn
@@ -33,6 +33,26 @@ def test_a_loop_over_a_range_from_data():
     assert check_export(pooled, *batches)["Loop"] == 1
 
 
+def test_loops_over_chunks():
+    def chunks(x, y):
+        pairs = zip(x.split(3), torch.split(y, 3, dim=1), strict=True)
+        stepped = [x[k : k + 2].softmax(0) for k in range(0, len(x), 2)]
+        return torch.cat([a.softmax(0) * b.t() for a, b in pairs]), torch.cat(stepped), x.split(4)[-1]
+
+    batches = [(R(n, 2), torch.randint(9, (2, n))) for n in (5, 1, 6, 13)]
+    assert check_export(chunks, *batches)["Loop"] == 2
+
+
+def test_segments_that_python_drops_beyond_the_example():
+    module = Function(lambda x, ids: torch.stack([x[ids == g].sum(0) for g in range(ids.max() + 1)][:5]))
+    model = exported(module, (R(4, 2), T([0, 1, 1, 2])))
+    assert_refuses(model, (R(2, 2), T([0, 7])), "the number in")
+
+
+def truncated(x):
+    return torch.stack([row * 2 for row in x][:5])
+
+
 def carried(x):
     rows, total = [], 0
     for row in x:
@@ -46,7 +66,9 @@ def counted(x):
     return torch.stack(rows) / len(rows)
 
 
-@pytest.mark.parametrize("function", [carried, pytest.param(counted, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "function", [carried, truncated, pytest.param(counted, marks=pytest.mark.exhaustive)]
+)
 def test_rounds_that_depend_on_others_fix_their_number(function):
     module = Function(function)
     model = exported(module, (R(3, 2),))

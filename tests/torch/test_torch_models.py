@@ -11,6 +11,7 @@ import onnx_segops.torch as st
 from onnx_segops import InvalidModelError
 from tests.torch.exporting import Function, assert_matches, check_export
 
+pytestmark = pytest.mark.slow
 WIDTH = 8
 LENGTHS = [[2, 1, 3], [0, 4, 0, 1, 6], [1]]
 
@@ -39,13 +40,13 @@ def assert_no_standard_scatter(ops):
 
 
 @pytest.mark.parametrize("kind", CONVOLUTIONS)
-@pytest.mark.slow
 def test_two_convolutions(kind):
     module = Function(
         lambda a, b, x, edges: b(a(x, edges).relu(), edges), *(CONVOLUTIONS[kind]() for _ in "ab")
     )
     ops = check_export(module, graph(7, 23), graph(40, 30), graph(3, 0), graph(1, 1), graph(0, 0))
-    assert ops["segops.GroupEdges"] == 1 and ops["segops.MessagePassing"] >= 2
+    # The layers share one grouping. GCN may take another for its degrees.
+    assert 1 <= ops["segops.GroupEdges"] <= 1 + (kind == "gcn") and ops["segops.MessagePassing"] >= 2
     assert_no_standard_scatter(ops)
 
 
@@ -76,7 +77,6 @@ def test_pools_with_a_given_number_of_graphs():
     assert (ops["segops.GroupEdges"], ops["segops.MessagePassing"], ops["Div"]) == (1, 1, 0)
 
 
-@pytest.mark.slow
 def test_a_graph_classifier_that_counts_its_graphs():
     module = Function(lambda conv, x, edges, batch: pools(conv(x, edges), batch), CONVOLUTIONS["gat"]())
     batches = [(*graph(sum(n), 2 * sum(n) + 1), ragged(n)[1]) for n in LENGTHS]

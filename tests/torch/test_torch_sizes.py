@@ -17,7 +17,7 @@ from tests.support.runners import session
 from tests.torch.exporting import Function, assert_matches, check_export, count_ops, to_array
 
 T, R = torch.tensor, torch.randn
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 def free(*tensors):
@@ -57,7 +57,7 @@ def pools(x, like):
     ]
 
 
-@pytest.mark.parametrize("rank", [1, pytest.param(2, marks=slow), pytest.param(3, marks=slow)])
+@pytest.mark.parametrize("rank", [1, 2, 3])
 def test_adaptive_pools(rank):
     sizes = [
         ((16, 8, 4), (4, 2, 2)),
@@ -70,7 +70,6 @@ def test_adaptive_pools(rank):
     check_export(pools, *batches, dynamic_shapes=free(*batches[0]))
 
 
-@slow
 def test_resizing_rounds_as_torch_does():
     def resized(x):
         modes = [("nearest", None), ("nearest-exact", None), ("bilinear", False), ("bilinear", True)]
@@ -93,7 +92,6 @@ def test_arithmetic_on_sizes():
     check_export(computed, *((R(n),) for n in (16, 0, 1, 5, 50, 90)))
 
 
-@slow
 def test_chunks_and_a_branch_on_a_ratio():
     module = Function(lambda x, y: x.chunk(3)[-1] if y.shape[0] / x.shape[0] < 1.5 else y)
     model = exported(module, (R(9), R(3)))
@@ -102,7 +100,6 @@ def test_chunks_and_a_branch_on_a_ratio():
     assert_refuses(model, (R(4), R(1)), "x.shape[0] > 2*")
 
 
-@slow
 def test_a_branch_where_torch_falls_back_on_dynamo():
     def sums(x, index):
         y = x.new_zeros(int(index.max()) + 1).index_add(0, index, torch.from_numpy(x.numpy() * 2))
@@ -112,14 +109,12 @@ def test_a_branch_where_torch_falls_back_on_dynamo():
     assert_refuses(model, (R(2), T([0, 3])), "y.shape[0] % 2 != 0, as when test_torch_sizes.py:")
 
 
-@slow
 def test_pools_of_an_exported_program():
     module = Function(lambda x: (F.adaptive_avg_pool1d(x, 4), F.adaptive_max_pool2d(x, (1, 4))))
     program = torch.export.export(module, (R(2, 2, 16),), dynamic_shapes=(({2: Dim.AUTO},),))
     assert_matches(st.export(program, verbose=False).model_proto, module, (R(2, 2, 10),))
 
 
-@slow
 def test_static_and_global_pools_stay_standard():
     def static(x):
         return (
@@ -133,7 +128,6 @@ def test_static_and_global_pools_stay_standard():
     assert ops == {"AveragePool": 2, "MaxPool": 1, "ReduceMean": 1, "Unsqueeze": 1, "Squeeze": 1}
 
 
-@slow
 def test_static_pools_that_do_not_divide():
     check_export(pools, (R(2, 3, 5, 7, 9), R(2, 3, 4)), (R(1, 3, 5, 7, 9), R(4, 2, 4)))
 
@@ -142,8 +136,8 @@ def test_static_pools_that_do_not_divide():
     "options",
     [
         {},
-        pytest.param({"dynamic_shapes": ({0: Dim("b"), 1: Dim("n")}, {0: "rows"})}, marks=slow),
-        pytest.param({"dynamic_axes": {"i": [0, 1], "x": [0]}, "input_names": ["i", "x"]}, marks=slow),
+        {"dynamic_shapes": ({0: Dim("b"), 1: Dim("n")}, {0: "rows"})},
+        {"dynamic_axes": {"i": [0, 1], "x": [0]}, "input_names": ["i", "x"]},
     ],
 )
 def test_an_example_of_size_one(options):
@@ -158,7 +152,6 @@ def test_an_example_of_size_one(options):
     check_export(Model(), (T([[3]]), R(1, 1)), (torch.randint(9, (3, 5)), R(4, 1)), **options)
 
 
-@slow
 @pytest.mark.parametrize("size", [0, 1])
 def test_an_example_with_one_edge_or_none(size):
     module = Function(lambda conv, x, edges: conv(x, edges), gnn.GCNConv(1, 2))
@@ -166,7 +159,6 @@ def test_an_example_with_one_edge_or_none(size):
     check_export(module, example, (R(5, 1), torch.randint(5, (2, 9))))
 
 
-@slow
 def test_a_one_that_the_model_squeezes_stays():
     module = Function(lambda table, ids: table(ids.squeeze(1)).sum(1), nn.Embedding(9, 4))
     check_export(module, (T([[3]]),), (T([[1], [2], [5]]),))
@@ -231,7 +223,6 @@ def test_branches_whose_sides_agree_on_the_example_are_checked():
     assert_refuses(model, (R(2), R(2), R(1), R(7), R(2)), "z.shape[0] != 1")
 
 
-@slow
 def test_a_librarys_branch_is_tried_on_signed_and_large_values(monkeypatch):
     def branches(x, y, z):
         return (
@@ -248,7 +239,6 @@ def test_a_librarys_branch_is_tried_on_signed_and_large_values(monkeypatch):
     assert_refuses(model, (R(2, 8), R(1, 8), R(2)), "y.shape[0] > 1")
 
 
-@slow
 def test_numbers_and_bounds_that_the_trace_kept():
     def kept(x, y, z, u, v):
         steps = sum(x[4 * k] for k in range(x.shape[0] // 4))
@@ -264,7 +254,6 @@ def test_numbers_and_bounds_that_the_trace_kept():
     assert_refuses(model, (R(9), R(3), R(4), R(3), R(1)), "u.shape[0] == v.shape[0]")
 
 
-@slow
 def test_a_branch_of_an_exported_program_on_an_input_that_is_not_read():
     module, example = Function(lambda x, y: x + 1 if y.shape[0] % 3 else x), (R(2), R(4))
     program = torch.export.export(module, example, dynamic_shapes=free(*example))
@@ -274,7 +263,6 @@ def test_a_branch_of_an_exported_program_on_an_input_that_is_not_read():
     assert_refuses(model, (R(3), R(6)), "y.shape[0] % 3 != 0")
 
 
-@slow
 def test_an_example_that_is_the_special_case():
     module = Function(lambda x: x if x.shape[0] == 1 else x - x.mean(0))
     with pytest.warns(UserWarning, match="holds only for some shapes of x"):
@@ -283,7 +271,6 @@ def test_an_example_that_is_the_special_case():
     assert_matches(model, module, (R(1, 3),))
 
 
-@slow
 def test_inputs_that_no_output_depends_on(tmp_path):
     module = Function(lambda conv, x, e, y: conv(x, e) * y.shape[0], gnn.GCNConv(2, 2, cached=True))
     example, path = (R(3, 2), T([[0, 1], [1, 2]]), R(4)), tmp_path / "cached.onnx"
@@ -321,7 +308,6 @@ def test_check_inputs(tmp_path):
         st.export(module, example, check_inputs=[R(3, 2)])
 
 
-@slow
 def test_check_inputs_that_pass_or_are_refused(tmp_path):
     module, path = Function(lambda x: x + 1 if x.shape[0] % 2 else x), tmp_path / "odd.onnx"
     with pytest.raises(segops.InvalidModelError, match=r"refuses check_inputs\[0\]: .*assumes that"):

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 import onnx_segops as segops
 import onnx_segops.torch as st
+from tests.support.rewrites import without_programs
 from tests.torch.exporting import Function, assert_matches, check_export, count_ops
 
 pytestmark = pytest.mark.slow
@@ -15,6 +16,15 @@ pytestmark = pytest.mark.slow
 T = torch.tensor
 SCATTERS = list(itertools.product(["sum", "prod", "mean", "amax", "amin"], [True, False]))
 LENGTHS = [[2, 1, 3], [0, 4, 0, 1, 0], [1], [0, 0]]
+
+
+def check_unfused(function, *batches):
+    """The counts are those before programs take the scatters' place. The results hold with them too."""
+    with without_programs():
+        model = st.export(Function(function), batches[0], verbose=False).model_proto
+    for version in model, segops.optimize(model):
+        assert_matches(version, Function(function), *batches)
+    return count_ops(model)
 
 
 def offsets_of(lengths, dtype=torch.int64):
@@ -118,7 +128,7 @@ def test_scatter_reduce_on_rows(dtype):
         return [base.scatter_reduce(0, rows, src, how, include_self=own) for how, own in SCATTERS]
 
     batches = scatter_batches(dtype)
-    ops = check_export(scatters, *(with_non_finite(batches) if dtype.is_floating_point else batches))
+    ops = check_unfused(scatters, *(with_non_finite(batches) if dtype.is_floating_point else batches))
     assert ops["segops.ScatterReduce"] >= len(SCATTERS) and not ops["ScatterElements"]
 
 
@@ -149,7 +159,7 @@ def test_every_way_to_spread_an_index_is_seen_as_rows():
             base.scatter(0, index[:, None].expand(-1, 3), 2.0, reduce="multiply"),
         ]
 
-    ops = check_export(scatters, *scatter_batches())
+    ops = check_unfused(scatters, *scatter_batches())
     assert (ops["segops.ScatterReduce"], ops["ScatterElements"]) == (9, 0)
 
 
@@ -177,7 +187,7 @@ def test_index_add_and_index_reduce():
             base.index_reduce(0, index, src, "amax"),
         ]
 
-    ops = check_export(adds, *scatter_batches())
+    ops = check_unfused(adds, *scatter_batches())
     assert (ops["segops.ScatterReduce"], ops["ScatterND"]) == (7, 0)
 
 
@@ -214,7 +224,7 @@ def test_index_put():
             put(base.to(torch.int16), [index], T(2, dtype=torch.int16)),
         ]
 
-    assert check_export(puts, *scatter_batches())["segops.ScatterReduce"] == 13
+    assert check_unfused(puts, *scatter_batches())["segops.ScatterReduce"] == 13
 
 
 def test_repeat_interleave():

@@ -7,7 +7,8 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from onnx_segops.torch.registry import edits_graph, replaces, translates
+from onnx_segops.torch.registry import decomposes, edits_graph, replaces, translates
+from onnx_segops.torch.requiring import require
 from onnx_segops.torch.translations.nodes import Value, constant, op
 
 # Up to this width, the differences of all pairs take little more memory than their distances.
@@ -31,6 +32,79 @@ def _fill_diagonal(original: Any, x: Tensor, fill_value: Any, wrap: bool = False
         return original(x, fill_value, wrap)
     rows, columns = (torch.arange(n, device=x.device) for n in x.shape)
     return x.masked_fill_(rows[:, None] == columns, fill_value)
+
+
+@replaces(torch.masked_select, Tensor.masked_select)
+def _masked_select(_: Any, input: Tensor, mask: Tensor) -> Tensor:
+    input, mask = torch.broadcast_tensors(input, mask)
+    return input.flatten()[mask.flatten()]  # type: ignore[no-any-return]
+
+
+@replaces(torch.combinations)
+def _combinations(original: Any, input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """Each further member comes after the last one."""
+    if input.ndim != 1 or r < 1:
+        return original(input, r, with_replacement)
+    places = torch.arange(input.shape[0], device=input.device)
+    chosen = places[:, None]
+    for _ in range(r - 1):
+        rows, following = (places >= chosen[:, -1:] + (not with_replacement)).nonzero(as_tuple=True)
+        chosen = torch.cat([chosen[rows], following[:, None]], 1)
+    return input[chosen]
+
+
+@replaces(torch.triu_indices, torch.tril_indices)
+def _triangle(original: Any, row: Any, col: Any, offset: Any = 0, **options: Any) -> Tensor:
+    if all(type(n) is int for n in (row, col, offset)):
+        return original(row, col, offset, **options)
+    rows, columns = (torch.arange(n, device=options.get("device")) for n in (row, col))
+    above = columns - rows[:, None] - offset
+    kept = above >= 0 if original is torch.triu_indices else above <= 0
+    return kept.nonzero().t().to(options.get("dtype") or torch.long).contiguous()
+
+
+@replaces(torch.linspace)
+def _linspace(original: Any, start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
+    if type(steps) is int:
+        return original(start, end, steps, **options)
+    count = steps.item() if isinstance(steps, Tensor) else steps
+    places = torch.arange(count, device=options.get("device")).double()
+    fractions = places / (places.new_full((), count) - 1).clamp(min=1)
+    return (start + (end - start) * fractions).to(options.get("dtype") or torch.get_default_dtype())  # type: ignore[no-any-return]
+
+
+@replaces(torch.nn.functional.one_hot)
+def _one_hot(original: Any, tensor: Tensor, num_classes: Any = -1) -> Tensor:
+    if type(num_classes) is int and num_classes != -1:
+        return original(tensor, num_classes)
+    if type(num_classes) is int:
+        num_classes = tensor.max() + 1
+    count = num_classes.item() if isinstance(num_classes, Tensor) else num_classes
+    classes = require(tensor, (tensor < 0) | (tensor >= count), "the classes given to one_hot are in range")
+    return (classes[..., None] == torch.arange(count, device=tensor.device)).long()
+
+
+@replaces(torch.median, Tensor.median)
+def _median(_: Any, input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of two middle values, or NaN if there is one. Sorting puts those last."""
+    x, axis = (input.flatten(), 0) if dim is None else (input, dim)
+    ordered, order = x.sort(dim=axis, stable=True)
+    nans = ordered.isnan().sum(axis, keepdim=True)
+    place = torch.where(nans > 0, x.shape[axis] - nans, (x.shape[axis] - 1) // 2)
+    found = [part.gather(axis, place) for part in (ordered, order)]
+    found = found if keepdim else [part.squeeze(axis) for part in found]
+    return found[0] if dim is None else torch.return_types.median(found)
+
+
+@decomposes(torch.ops.aten.amax.default)
+def _amax(x: Tensor, dim: Any = (), keepdim: bool = False) -> Any:
+    """torch's translation needs the axes to be named."""
+    return NotImplemented if dim or not x.ndim else x.amax(list(range(x.ndim)), keepdim)
+
+
+@decomposes(torch.ops.aten.amin.default)
+def _amin(x: Tensor, dim: Any = (), keepdim: bool = False) -> Any:
+    return NotImplemented if dim or not x.ndim else x.amin(list(range(x.ndim)), keepdim)
 
 
 @replaces(torch.cdist)

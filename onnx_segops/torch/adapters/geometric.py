@@ -47,6 +47,14 @@ def _is_compiling(original: Any) -> bool:
     return bool(original()) and not (caller and caller.f_code.co_name in ("propagate", "edge_updater"))
 
 
+@replaces(_UTILS + "_scatter:scatter")
+def _scatter(
+    original: Any, src: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
+) -> Any:
+    """The original joins ``dim_size`` to a ``torch.Size``, which fixes a tensor like ``batch.max() + 1``."""
+    return original(src, index, dim, dim_size.item() if isinstance(dim_size, Tensor) else dim_size, reduce)
+
+
 @replaces(_UTILS + "functions:cumsum")
 def _cumsum(_: Any, x: Tensor, dim: int = 0) -> Tensor:
     """The original writes into views of an empty tensor."""

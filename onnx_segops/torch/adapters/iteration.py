@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_segops.torch import loops
+from onnx_segops.torch import internals, loops
 from onnx_segops.torch.loops import Items
 from onnx_segops.torch.registry import replaces
 
@@ -17,6 +17,24 @@ def _unbind(original: Any, input: Tensor, dim: int = 0) -> Any:
     if not loops.may_loop(input.shape[dim]):
         return original(input, dim)
     return Items(input.shape[dim], lambda k: loops.row(input.movedim(dim, 0), k))
+
+
+@replaces(torch.split, Tensor.split)
+def _split(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Chunks of one size. A tensor without rows has one chunk too."""
+    size, dim = (*args, *(kwargs[name] for name in sorted(kwargs, key="dim".__eq__)), 0)[:2]
+    if type(size) is not int or size < 1:
+        return original(tensor, *args, **kwargs)
+    total = tensor.shape[dim]
+    if not loops.may_loop(count := (total + size - 1) // size + 1 // (total + 1)):
+        return original(tensor, *args, **kwargs)
+
+    def chunk(k: Any) -> Tensor:
+        length = torch.full((), total - k * size, dtype=torch.long).clamp(0, size).item()
+        internals.check(length >= 0)
+        return tensor.index_select(dim, torch.arange(length, device=tensor.device) + k * size)
+
+    return Items(count, chunk)
 
 
 def _joining(is_stack: bool) -> Callable[..., Any]:

@@ -26,10 +26,18 @@ def _tensor(original: Any, data: Any, *args: Any, **options: Any) -> Any:
     if is_whole(data, Numbers):
         options.pop("requires_grad", None)
         return torch.as_tensor(as_tensor(data), *args, **options)
-    items = list(data) if isinstance(data, LazyList) else data
+    items = list(data) if isinstance(data, LazyList | torch.Size) else data
     if not args and any(isinstance(item, torch.SymInt) for item in internals.tree_leaves(items)):
         original = torch.tensor
     return internals.call_as_traced(original, items, *args, **options)
+
+
+@replaces(Tensor.new_tensor)
+def _new_tensor(original: Any, like: Tensor, data: Any, **options: Any) -> Any:
+    if isinstance(data, Tensor):
+        return original(like, data, **options)
+    given = {name: value for name, value in options.items() if value is not None}
+    return _tensor(torch.tensor, data, **{"dtype": like.dtype, "device": like.device} | given)
 
 
 @replaces(torch.tensor_split, torch.Tensor.tensor_split)

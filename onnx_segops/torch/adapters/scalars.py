@@ -1,14 +1,16 @@
 """Python's numbers and truth values, taken from tensors."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
 from onnxscript.function_libs.torch_lib.ops import core
 
 from onnx_segops.torch import internals
-from onnx_segops.torch.registry import replaces, translates
+from onnx_segops.torch.registry import during_export, replaces, translates
 from onnx_segops.torch.translations.nodes import Value, constant, op
 
 aten = torch.ops.aten
@@ -26,6 +28,7 @@ def _converted(convert: Callable[[Any], Any]) -> Callable[..., Any]:
 replaces(torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)(_converted(bool))
 replaces(torch.Tensor.__int__)(_converted(int))
 replaces(torch.Tensor.__float__)(_converted(float))
+replaces(internals.REBIND)(internals.rebind_leniently)
 
 
 @replaces(torch.Tensor.__index__)
@@ -44,6 +47,13 @@ def _equal(_: Any, input: torch.Tensor, other: torch.Tensor) -> bool:
 @replaces(torch.allclose, torch.Tensor.allclose)
 def _allclose(_: Any, *args: Any, **kwargs: Any) -> bool:
     return _converted(bool)(None, torch.isclose(*args, **kwargs).all())  # type: ignore[no-any-return]
+
+
+@during_export
+def _more_methods() -> contextlib.AbstractContextManager[Any]:
+    """``np.sqrt(n)`` and ``divmod(n, 2)`` look for these."""
+    methods = {"sqrt": lambda n: torch.sym_float(n) ** 0.5, "__divmod__": lambda a, b: (a // b, a % b)}
+    return mock.patch.multiple(torch.SymInt, create=True, **methods)
 
 
 @translates(torch.sym_sqrt)
