@@ -8,6 +8,7 @@ from onnx import numpy_helper
 import onnx_segops as segops
 from onnx_segops import models
 from onnx_segops.graph.graphs import model_nodes
+from onnx_segops.models.builder import ModelBuilder
 from tests.support.rewrites import assert_same, check_rewrite, messages, normal, operators, ours, parse
 from tests.support.runners import BACKENDS, session
 from tests.support.stock import run_stock
@@ -39,6 +40,12 @@ def test_a_concat_of_bags_is_one_node(axis):
     assert [node.op_type for node in fast.graph.node] == ["EmbeddingBags"]
     assert messages(model, "rewrite") == ["ai.segops.EmbeddingBags (sum)"]
     assert_same(run_stock(segops.lower(fast), FEEDS), session(model).run(None, FEEDS))
+
+
+def test_version_1_keeps_the_bags_apart():
+    model = bags("float[N, 11] y", THREE + "y = Concat<axis = 1>(c, a, b)")
+    assert segops.optimize(model, domain_version=1) == model
+    assert not segops.diagnose(model, domain_version=1)
 
 
 def test_each_table_keeps_its_own_settings():
@@ -149,3 +156,22 @@ def test_the_example_recommender():
         n.op_type for n in model_nodes(portable)
     }
     assert_same(run_stock(portable, feeds), session(model).run(None, feeds), 1e-4)
+
+
+@pytest.mark.parametrize("longest", [30, 3000, pytest.param(90_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_bags_are_the_same_on_any_number_of_threads(longest, index_type):
+    """Small batches stay on one thread, and plain bags and single columns have loops of their own."""
+    rng, widths = np.random.default_rng(longest), [1, 1, 64, 100]
+    lengths = rng.integers(longest, size=(len(widths), 5)) * [1, 0, 1, 1, 1]
+    feeds = {f"table_{k}": normal(1500, width) for k, width in enumerate(widths)}
+    feeds |= {"indices": rng.integers(-1500, 1500, lengths.sum(), index_type), "segments": lengths.ravel()}
+    attrs = {"reductions": [0, 1, 1, 0], "wrap_negative": 1}
+    for weights in (None, normal(lengths.sum())):
+        b = ModelBuilder("bags")
+        given = {name: b.input(name, x.dtype, x.shape) for name, x in feeds.items()}
+        joined = given.pop("indices"), given.pop("segments"), weights
+        model = b.finish(b.EmbeddingBags(*joined, None, *given.values(), **attrs))
+        (one,), (four,) = (session(model, threads=threads).run(None, feeds) for threads in (1, 4))
+        np.testing.assert_array_equal(one, four)
+        np.testing.assert_allclose(one, session(model, "python").run(None, feeds)[0], atol=1e-5 * longest)

@@ -26,13 +26,6 @@ struct FloatRows {
   }
 };
 
-// Rows of one float32, as the wide part of a recommender has. A whole vector would often cross a cache line.
-struct FloatColumn : FloatRows<float> {
-  static SEGOPS_INLINE void decode(const char* from, Floats* values) {
-    values[0] = splat<Floats>(read<float>(from));
-  }
-};
-
 template <int kBits>
 struct QuantizedRows {
   using Element = uint8_t;
@@ -122,11 +115,9 @@ int64_t pool(const Table& given, const Pass& given_pass) {
   const uint64_t in_place =
       is_narrow ? greater<int64_t>(table.rows - (kVector - 1) / table.row_bytes, 0) : table.rows;
   const uint64_t base = address(table.data) + start, pitch = table.row_bytes;
-  const int64_t last_position = pass.end + table.shift - 1;
   const AnyReducer reducer{table.reduction};
-  const auto index_at = [&](int64_t p) SEGOPS_INLINE_LAMBDA -> uint64_t {
-    return with_pointer(table.indices, [=](const auto* values) -> int64_t { return values[p]; });
-  };
+  // The commonest bags get a loop for each type of index, which asks nothing else of a row.
+  const bool is_plain = !table.weights && table.padding_row < 0;
   alignas(float) char spare[kCount == 1 ? kVector : 1] = {};
 
   for (int64_t bag = pass.first; bag < pass.last; ++bag) {
@@ -136,44 +127,54 @@ int64_t pool(const Table& given, const Pass& given_pass) {
     SEGOPS_UNROLL for (Floats& sum : sums) sum = splat<Floats>(kIsSum ? 0 : reducer.start<float>());
     float biases = 0;
     int64_t count = end - begin;
-    for (int64_t p = begin; p < end; ++p) {
-      if (table.ahead) {
-        const uintptr_t near = base + index_at(lesser(p + table.ahead, last_position)) * pitch;
-        prefetch_front<kCount * kVector + Format::kTailBytes>(near);
-        prefetch<1>(near + last_byte);
-      }
-      uint64_t number = index_at(p);
-      const char* row = reinterpret_cast<const char*>(base + number * pitch);
-      if (__builtin_expect(number >= in_place, 0)) {
-        if (table.wraps && static_cast<int64_t>(number) < 0) number += table.rows;
-        if (number >= static_cast<uint64_t>(table.rows)) return kBadIndex;
-        row = reinterpret_cast<const char*>(base + number * pitch);
-        if (kCount == 1 && number >= in_place) row = padded(row, pitch, spare);
-      }
-      if (static_cast<int64_t>(number) == table.padding_row) {
-        --count;
-        continue;
-      }
-      const float weight = table.weights ? table.weights[p] : 1;
-      const ScaleAndBias terms = Format::terms(row + tail);
-      const auto each = [&](auto f) SEGOPS_INLINE_LAMBDA {
-        const char* const second_half = row + back * kSize;
-        SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
-          Floats values[kValues];
-          Format::decode(k < kFront ? row + k * kVector : second_half + (k - kFront) * kVector, values);
-          SEGOPS_UNROLL for (int j = 0; j < kValues; ++j) f(sums[k * kValues + j], values[j]);
+    const int64_t ahead = lesser(table.ahead, pass.end + table.shift - end);
+    const auto add_rows = [&](auto indices) SEGOPS_INLINE_LAMBDA {
+      constexpr bool kIsPlain = std::is_pointer_v<decltype(indices)>;
+      for (int64_t p = begin; p < end; ++p) {
+        if (ahead) {
+          const uintptr_t near = base + static_cast<uint64_t>(indices[p + ahead]) * pitch;
+          prefetch_front<kCount * kVector + Format::kTailBytes>(near);
+          prefetch<1>(near + last_byte);
         }
-      };
-      if constexpr (kIsSum) {  // A bias is the same in every column, so they are summed apart.
-        const Floats factor = splat<Floats>(kIsQuantized ? terms.scale * weight : weight);
-        if (kIsQuantized) biases += terms.bias * weight;
-        each([&](Floats& sum, Floats values)
-                 SEGOPS_INLINE_LAMBDA { sum = multiply_add(values, factor, sum); });
-      } else {
-        each([&](Floats& sum, Floats values) SEGOPS_INLINE_LAMBDA {
-          sum = reducer.combine(sum, (kIsQuantized ? values * terms.scale + terms.bias : values) * weight);
-        });
+        uint64_t number = indices[p];
+        const char* row = reinterpret_cast<const char*>(base + number * pitch);
+        if (__builtin_expect(number >= in_place, 0)) {
+          if (table.wraps && static_cast<int64_t>(number) < 0) number += table.rows;
+          if (number >= static_cast<uint64_t>(table.rows)) return false;
+          row = reinterpret_cast<const char*>(base + number * pitch);
+          if (kCount == 1 && number >= in_place) row = padded(row, pitch, spare);
+        }
+        if (!kIsPlain && static_cast<int64_t>(number) == table.padding_row) {
+          --count;
+          continue;
+        }
+        const float weight = !kIsPlain && table.weights ? table.weights[p] : 1;
+        const ScaleAndBias terms = Format::terms(row + tail);
+        const auto each = [&](auto f) SEGOPS_INLINE_LAMBDA {
+          const char* const second_half = row + back * kSize;
+          SEGOPS_UNROLL for (int k = 0; k < kCount; ++k) {
+            Floats values[kValues];
+            Format::decode(k < kFront ? row + k * kVector : second_half + (k - kFront) * kVector, values);
+            SEGOPS_UNROLL for (int j = 0; j < kValues; ++j) f(sums[k * kValues + j], values[j]);
+          }
+        };
+        if constexpr (kIsSum) {  // A bias is the same in every column, so they are summed apart.
+          const Floats factor = splat<Floats>(kIsQuantized ? terms.scale * weight : weight);
+          if (kIsQuantized) biases += terms.bias * weight;
+          each([&](Floats& sum, Floats values)
+                   SEGOPS_INLINE_LAMBDA { sum = multiply_add(values, factor, sum); });
+        } else {
+          each([&](Floats& sum, Floats values) SEGOPS_INLINE_LAMBDA {
+            sum = reducer.combine(sum, (kIsQuantized ? values * terms.scale + terms.bias : values) * weight);
+          });
+        }
       }
+      return true;
+    };
+    if constexpr (kIsSum && kCount * kValues > 2) {
+      if (!(is_plain ? with_pointer(table.indices, add_rows) : add_rows(table.indices))) return kBadIndex;
+    } else if (!add_rows(table.indices)) {
+      return kBadIndex;
     }
 
     float* const output = pass.output + (bag - pass.first) * table.pitch;
@@ -207,6 +208,48 @@ int64_t pool(const Table& given, const Pass& given_pass) {
   return pass.last;
 }
 
+// Sums rows of one float32, as the wide part of a recommender has. With so few instructions to a row, the
+// processor sees far enough ahead without prefetches.
+template <class Index, bool kIsWeighted>
+int64_t pool_column(const Table& given, const Pass& given_pass) {
+  const Table table = given;
+  const Pass pass = given_pass;
+  const auto* const values = reinterpret_cast<const float*>(table.data);
+  const auto* const indices = static_cast<const Index*>(table.indices.data);
+  const uint64_t rows = table.rows;
+  for (int64_t bag = pass.first; bag < pass.last; ++bag) {
+    const int64_t begin = pass.offsets[bag] + table.shift, end = pass.offsets[bag + 1] + table.shift;
+    if (__builtin_expect(end - begin > kBlockRows, 0)) return bag;
+    const auto add = [&](float& sum, int64_t p) SEGOPS_INLINE_LAMBDA {
+      uint64_t number = indices[p];
+      if (__builtin_expect(number >= rows, 0)) {
+        if (table.wraps && static_cast<int64_t>(number) < 0) number += rows;
+        if (number >= rows) return false;
+      }
+      sum += kIsWeighted ? values[number] * table.weights[p] : values[number];
+      return true;
+    };
+    float even = 0, odd = 0;
+    int64_t p = begin;
+    for (; p + 4 <= end; p += 4) {
+      if (!add(even, p) || !add(odd, p + 1) || !add(even, p + 2) || !add(odd, p + 3)) return kBadIndex;
+    }
+    for (; p < end; ++p) {
+      if (!add(even, p)) return kBadIndex;
+    }
+    float result = even + odd;
+    if (pass.entries) {
+      *pass.entries += end - begin;
+    } else if (begin == end) {
+      result = table.empty_value;
+    } else if (table.reduction == Reduction::kMean) {
+      result /= static_cast<float>(end - begin);
+    }
+    pass.output[(bag - pass.first) * table.pitch] = result;
+  }
+  return pass.last;
+}
+
 // Passes are equally wide, and the last one may overlap the one before it.
 template <class Format, bool kIsSum, int kCount = (kIsSum ? kMostVectors : 4) / Format::kValues>
 void choose_passes(Table& table) {
@@ -221,8 +264,13 @@ void choose_passes(Table& table) {
 
 inline void choose_pool(Table& table, RowFormat format) {
   const bool is_sum = table.reduction == Reduction::kSum || table.reduction == Reduction::kMean;
-  if (format == RowFormat::kFloat32 && is_sum && table.width == 1)
-    return choose_passes<FloatColumn, true, 1>(table);
+  if (format == RowFormat::kFloat32 && is_sum && table.width == 1 && table.padding_row < 0) {
+    table.pass_columns = 1;
+    table.pool = table.indices.wide
+                     ? (table.weights ? pool_column<int64_t, true> : pool_column<int64_t, false>)
+                     : (table.weights ? pool_column<int32_t, true> : pool_column<int32_t, false>);
+    return;
+  }
   const auto choose = [&](auto rows) {
     is_sum ? choose_passes<decltype(rows), true>(table) : choose_passes<decltype(rows), false>(table);
   };
