@@ -1,5 +1,7 @@
 """Exports of torchrec, of FBGEMM's jagged operators, and of torch's quantized bags."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -78,7 +80,7 @@ def torchrec():
     return pytest.importorskip("torchrec")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_fbgemms_operators(fbgemm):
     def function(ids, lengths, weights):
         offsets, rows = fbgemm.asynchronous_complete_cumsum(lengths), weights[:, None] * T([1.0, -2.0])
@@ -123,7 +125,7 @@ def collection(torchrec, *features, **options):
     return torchrec.EmbeddingBagCollection(tables, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("encoding", ["lengths", "offsets"])
 def test_collections_of_bags(torchrec, encoding):
     def function(in_order, reordered, ids, segments, weights):
@@ -139,7 +141,7 @@ def test_collections_of_bags(torchrec, encoding):
     assert ops["segops.EmbeddingBags"] == 2 and not {"Split", "Loop", "segops.EmbeddingBag"} & set(ops)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_keyed_jagged_tensor_as_the_input(torchrec):
     module = collection(torchrec, KEYS[:2], KEYS[2:]).eval()
     inputs = [(torchrec.KeyedJaggedTensor(KEYS, ids, lengths=lengths),) for ids, lengths, _ in batches()]
@@ -155,14 +157,17 @@ def test_a_keyed_jagged_tensor_as_the_input(torchrec):
         np.testing.assert_allclose(session(small).run(None, feeds)[0], expected, atol=0.02)
 
 
-@pytest.mark.slow
+def quantized_collection(torchrec, dtype, *features, **options):
+    layer, observer = collection(torchrec, *features, **options), torch.ao.quantization.PlaceholderObserver
+    layer.qconfig = torch.ao.quantization.QConfig(
+        observer.with_args(dtype=torch.float), observer.with_args(dtype=dtype)
+    )
+    return torchrec.quant.EmbeddingBagCollection.from_float(layer)
+
+
+@pytest.mark.exhaustive
 def test_quantized_collections(torchrec):
-    def quantize(dtype, *features):
-        layer, observer = collection(torchrec, *features), torch.ao.quantization.PlaceholderObserver
-        layer.qconfig = torch.ao.quantization.QConfig(
-            observer.with_args(dtype=torch.float), observer.with_args(dtype=dtype)
-        )
-        return torchrec.quant.EmbeddingBagCollection.from_float(layer)
+    quantize = functools.partial(quantized_collection, torchrec)
 
     def function(eight, four, half, ids, lengths):
         features = torchrec.KeyedJaggedTensor(KEYS, ids, lengths=lengths)
@@ -177,7 +182,7 @@ def test_quantized_collections(torchrec):
     assert check_export(module, *inputs)["segops.EmbeddingBags"] == 3
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("encoding", ["lengths", "offsets"])
 def test_jagged_tensors(torchrec, encoding):
     def function(bags, half, ids, segments, weights):
@@ -198,3 +203,44 @@ def test_jagged_tensors(torchrec, encoding):
     layers = collection(torchrec, ["query"], ["item"]), collection(torchrec, KEYS[:1]).double()
     inputs = [(ids, n if encoding == "lengths" else offsets_of(n), w) for ids, n, w in batches()[:3]]
     assert check_export(Function(function, *layers), *inputs)["segops.PackSegments"] == 4
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("registers", [False, True])
+def test_a_quantized_collection_with_a_feature_processor(torchrec, registers):
+    class Doubled(torch.nn.Module):
+        def forward(self, features):
+            weights = 2 * features.weights()
+            return torchrec.KeyedJaggedTensor(KEYS, features.values(), weights, features.lengths())
+
+    def function(layer, ids, lengths, weights):
+        return layer(torchrec.KeyedJaggedTensor(KEYS, ids, weights, lengths)).values()
+
+    plain = quantized_collection(torchrec, torch.qint8, KEYS, is_weighted=True)
+    layer = torchrec.quant.embedding_modules.FeatureProcessedEmbeddingBagCollection(
+        plain.embedding_bag_configs(),
+        True,
+        torch.device("cpu"),
+        register_tbes=registers,
+        feature_processor=Doubled(),
+    )
+    layer.embedding_bags.load_state_dict(plain.embedding_bags.state_dict())
+    assert check_export(Function(function, layer), *batches(torch.int32))["segops.EmbeddingBags"] == 1
+
+
+@pytest.mark.exhaustive
+def test_torchrecs_own_models(torchrec):
+    def function(dlrm, sequences, ids, lengths, dense):
+        features = torchrec.KeyedJaggedTensor(KEYS, ids, lengths=lengths)
+        return dlrm(dense, features), sequences(features)["item"].to_padded_dense(3)
+
+    sizes = {"num_embeddings": 7, "embedding_dim": 4}
+    bags = [torchrec.EmbeddingBagConfig(name=key, feature_names=[key], **sizes) for key in KEYS]
+    dlrm = pytest.importorskip("torchrec.models.dlrm").DLRM(
+        torchrec.EmbeddingBagCollection(bags), 2, [4], [3, 1]
+    )
+    rows = torchrec.EmbeddingCollection(
+        [torchrec.EmbeddingConfig(name="rows", feature_names=["item"], **sizes)]
+    )
+    inputs = [(ids, lengths, torch.randn(len(lengths) // 3, 2)) for ids, lengths, _ in batches()]
+    assert check_export(Function(function, dlrm, rows), *inputs)["segops.EmbeddingBags"] == 1

@@ -97,7 +97,8 @@ def _with_plain_rows(module: torch.nn.Module) -> Iterator[None]:
             for configs, batched in zip(layer._key_to_tables.values(), layer._emb_modules, strict=True):
                 for config, stored in zip(configs, batched.split_embedding_weights(), strict=True):
                     tables[config.name] = _Rows(config, *stored)
-            stack.enter_context(mock.patch.dict(layer._modules, {"embedding_bags": tables}, clear=True))
+            stack.enter_context(mock.patch.dict(layer._modules, embedding_bags=tables))
+            layer._modules.pop("tbes", None)  # The batched modules, which would be traced as weights.
         yield
 
 
