@@ -31,9 +31,11 @@ from onnx_segops.passes.fusion import driver as fusion
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.rewrite import tidying
 from onnx_segops.passes.rewrite.driver import Rewriter
+from onnx_segops.passes.rewrite.first_version import keep_to_first_version
 from onnx_segops.passes.rewrite.repairing import Repairer, hazards_of, sightings
 from onnx_segops.passes.rewrite.rule import Stage
 from onnx_segops.passes.rewrite.rules import REWRITES
+from onnx_segops.passes.rewrite.sparse_indices import finish_sparse_indices
 from onnx_segops.passes.tables import merging, quantizing
 from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
@@ -190,6 +192,10 @@ class _Attempt:
 
     def finish(self) -> onnx.ModelProto:
         model, facts = self._model, self._facts
+        if self._job.fuse:
+            finish_sparse_indices(model, facts)
+        if self._job.version == 1:
+            keep_to_first_version(model, facts)
         tidying.skip_copies(model, facts)
         tidying.remove_unneeded(model, facts)
         tidying.remove_initializers(self._weights, model)

@@ -6,6 +6,7 @@ import ml_dtypes
 import onnx_ir as ir
 from onnx import TensorProto
 
+from onnx_segops.passes.rewrite.rules._writing import DROPPING
 from onnx_segops.schemas.types import DTYPES, FLOAT, INT64_MAX, NUMBER, type_name
 from onnx_segops.tensorflow.translation import Operation, Translation
 
@@ -40,7 +41,7 @@ def _segments(call: Operation) -> ir.Value:
     reduction = re.sub(r"^.*?Segment|WithNumSegments", "", call.kind).lower()
     is_unsorted = call.kind.startswith("Unsorted")
     # tf.gather refuses a negative id, so a softmax has none to drop, and can be fused.
-    drops = 1 if is_unsorted and not call.is_only_gathered_by(ids) else None
+    drops = DROPPING if is_unsorted and not call.is_only_gathered_by(ids) else {}
     if is_unsorted:
         axes = len(call.shape_of(ids))
         data, ids = _merged(call, data, axes), _merged(call, ids, axes)
@@ -48,7 +49,7 @@ def _segments(call: Operation) -> ir.Value:
     def reduced(reduction: str, empty: ir.Value | None = None) -> ir.Value:
         if is_sparse:
             return op.GatherScatterReduce(data, call.inputs[1], ids, count, reduction=reduction)
-        return op.ScatterReduce(data, ids, count, None, empty, reduction=reduction, drop_negative=drops)
+        return op.ScatterReduce(data, ids, count, None, empty, reduction=reduction, **drops)
 
     if reduction in ("max", "min") and is_unsorted:
         # These start from the last finite number, where the sorted ones give 0 for an empty segment.
@@ -129,6 +130,17 @@ def _search(call: Operation) -> ir.Value:
     return call.op.Cast(found, to=call.attribute("out_type", TensorProto.INT32))
 
 
+def _fill_empty_rows(call: Operation) -> tuple[ir.Value, ...]:
+    """Each empty row of a ragged tensor gets one value, and the later values move back by one."""
+    op, (rows, values, count, default) = call.op, call.inputs
+    lengths = op.ScatterReduce(_ones(call, rows), rows, count)
+    is_empty = op.Equal(lengths, 0)
+    added = op.Cast(is_empty, to=TensorProto.INT64)
+    filled = op.SegmentIds(op.Add(lengths, added))
+    places = op.Add(op.Range(0, op.Size(rows), 1), op.Gather(op.CumSum(added, 0), rows))
+    return filled, op.ScatterElements(op.Expand(default, op.Shape(filled)), places, values), is_empty, places
+
+
 _EXACT = ("Sum", "Prod", "Max", "Min")
 TRANSLATIONS: dict[str, Translation] = {
     "SegmentMean": _segments,
@@ -142,6 +154,7 @@ TRANSLATIONS: dict[str, Translation] = {
     **dict.fromkeys(
         ("ScatterNd", *(f"TensorScatter{name}" for name in ("Add", "Sub", "Max", "Min"))), _scatter_nd
     ),
+    "RaggedFillEmptyRows": _fill_empty_rows,
     "SparseTensorDenseMatMul": _sparse_product,
     **dict.fromkeys(("LowerBound", "UpperBound"), _search),
 }

@@ -41,8 +41,8 @@ class Operation:
         if not holds:
             raise InvalidModelError(f"{self.kind} '{self._node.name}' cannot be converted: {otherwise}")
 
-    def replace_by(self, result: ir.Value) -> None:
-        graph, old = self._graph, self._node.output[0]
+    def replace_by(self, *results: ir.Value) -> None:
+        graph = self._graph
         for node in self.op.nodes:
             name = node.outputs[0].name
             if node.op_type == "Constant":
@@ -52,15 +52,16 @@ class Operation:
             given = {attribute.name: attribute.value for attribute in node.attributes.values()}
             graph.make_node(node.op_type, inputs, given, outputs=[name], name=name, domain=node.domain)
             if node.domain == DOMAIN:
-                is_search = node.op_type == "SearchSorted"
-                graph.set_dtype(name, ir.DataType.INT64.value if is_search else graph.get_dtype(inputs[0]))
-        graph.copy_shape(old, result.name)
-        graph.copy_dtype(old, result.name)
-        graph.replace_all_inputs(old, result.name)
+                is_index = node.op_type in ("SearchSorted", "SegmentIds")
+                graph.set_dtype(name, ir.DataType.INT64.value if is_index else graph.get_dtype(inputs[0]))
+        for old, result in zip(self._node.output, results, strict=True):
+            graph.copy_shape(old, result.name)
+            graph.copy_dtype(old, result.name)
+            graph.replace_all_inputs(old, result.name)
         graph.remove_node(self._node.name)
 
 
-Translation = Callable[[Operation], ir.Value]
+Translation = Callable[[Operation], ir.Value | tuple[ir.Value, ...]]
 
 
 def handler(translate: Translation) -> Callable[[Any, Any, str, list[Any]], None]:
@@ -68,6 +69,7 @@ def handler(translate: Translation) -> Callable[[Any, Any, str, list[Any]], None
 
     def handle(graph: Any, node: Any, name: str, arguments: list[Any]) -> None:
         operation = Operation(graph, node)
-        operation.replace_by(translate(operation))
+        results = translate(operation)
+        operation.replace_by(*(results if isinstance(results, tuple) else [results]))
 
     return handle

@@ -1,5 +1,7 @@
 """``onnx_segops.tensorflow``, against TensorFlow itself."""
 
+import functools
+
 import numpy as np
 import onnx
 import pytest
@@ -65,10 +67,9 @@ def test_ids_of_two_axes(tf):
 @pytest.mark.parametrize("count", [None, 9])
 def test_sparse_segments(tf, count):
     methods = tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n
-    model = check(
-        tf, lambda *ids: [method(TABLE, *ids, num_segments=count) for method in methods], ROWS, SORTED
-    )
-    assert {opset.domain: opset.version for opset in model.opset_import}[segops.DOMAIN] == 1
+    for method in methods:
+        model = check(tf, functools.partial(method, TABLE, num_segments=count), ROWS, SORTED)
+        assert {opset.domain: opset.version for opset in model.opset_import}[segops.DOMAIN] == 1
 
 
 def test_bincount(tf):
@@ -130,8 +131,8 @@ def test_what_takes_several_operations_is_fused(tf):
         return pooled, shares, tf.repeat(x, ids, axis=0), tf.math.unsorted_segment_mean(x, rows, 5)
 
     model = check(tf, function, PLACES, ROWS, X)
-    assert set(ours(model).values()) == {1}
-    assert set(ours(model)) == {"GatherScatterReduce", "ScatterSoftmax", "SegmentIds", "ScatterReduce"}
+    assert {"GatherScatterReduce", "SegmentIds"} <= set(ours(model))
+    assert not operators(model) & {"Exp", "Div", "Tile"}
 
 
 def test_a_safe_lookup(tf):
@@ -143,7 +144,19 @@ def test_a_safe_lookup(tf):
             tf.nn.safe_embedding_lookup_sparse(TABLE, *sparse, combiner="sqrtn"),
         ]
 
-    check(tf, function, PLACES, ROWS - 1, X[:, 0, 0])
+    assert "Compress" not in operators(check(tf, function, PLACES, ROWS - 1, X[:, 0, 0]))
+
+
+def test_a_safe_lookup_of_a_ragged_tensor(tf):
+    def function(ids, lengths):
+        ragged = tf.RaggedTensor.from_row_lengths(ids, lengths, validate=False)
+        return [tf.nn.safe_embedding_lookup_sparse(TABLE, ragged, default_id=k) for k in (None, 2)]
+
+    ids, lengths = ROWS - 1, np.int64([0, 2, 0, 1, 3, 0])
+    loaded = session(export(function, signature(tf, [ids, lengths])))
+    for given in ((ids, lengths), (ids[:0], lengths * 0)):  # TensorFlow refuses a batch of no rows.
+        expected = [x.numpy() for x in function(*map(tf.constant, given))]
+        assert_same(loaded.run(None, dict(zip(("in0", "in1"), given, strict=True))), expected)
 
 
 def test_inside_a_branch(tf):

@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 
 import onnx_segops as segops
 from onnx_segops.graph.graphs import model_nodes
+from onnx_segops.graph.versions import needed_version
+from onnx_segops.passes.optimize import rewrite
 from tests.support.commands import command
 from tests.support.converters import ENTRIES, FOLDER, VARIANTS, load, recorded
 from tests.support.rewrites import assert_same, messages, normal, ours
@@ -41,6 +43,8 @@ FUSED = {
     "tf_unsorted_mean_a": ["ScatterReduce"],
     "paddle_message_passing_a": ["GatherScatterReduce"],
     "paddle_scatter_mean_a": ["ScatterReduce"],
+    "variants/tf_attention_rows_18": ["GroupEdges", "MessagePassing", "MessagePassing"],
+    "variants/tf_pna_15": ["GroupEdges", "MessagePassing"],
     "variants/tf_ragged_embed_15": ["EmbeddingBag"],
     "variants/tf_sorted_softmax_15": ["ScatterSoftmax"],
     "variants/paddle_mean_16": ["ScatterReduce"],
@@ -61,6 +65,10 @@ def tiered(names):
 @functools.cache
 def optimized(name, repair=False):
     return segops.optimize(load(name), repair=repair)
+
+
+def version_of(model):
+    return next((opset.version for opset in model.opset_import if opset.domain == segops.DOMAIN), 1)
 
 
 def slow_operators(model):
@@ -140,7 +148,58 @@ def test_a_rewrite_keeps_an_old_opset(name):
     ("name", "version"), [("tf_recommender_a", 1), ("tf_edge_softmax_a", 1), ("tf_message_passing_a", 2)]
 )
 def test_only_dropping_ids_takes_version_2(name, version):
-    assert {opset.domain: opset.version for opset in optimized(name).opset_import}[segops.DOMAIN] == version
+    assert version_of(optimized(name)) == version
+
+
+def for_version_1():
+    """The slow tier takes each model that drops ids, or that is otherwise fused."""
+    quick = "tf_unsorted_max_dropped_a", "tf_message_passing_a"
+    words = "unsorted", "readout", "attention", "pna", "cond", "loop", "segment_max"
+    for name in (*ENTRIES, *VARIANTS):
+        tier = pytest.mark.slow if any(word in name for word in words) else pytest.mark.exhaustive
+        yield pytest.param(name, marks=() if name in quick else tier)
+
+
+@pytest.mark.parametrize("name", list(for_version_1()))
+def test_version_1_has_every_rewrite_and_repair(name):
+    entry = ENTRIES.get(name, {"rewritable": True, "repairable": True})
+    for repair in (False, True):
+        outcome = rewrite(load(name), repair, domain_version=1)
+        after = outcome.model or load(name)
+        assert version_of(after) == needed_version(model_nodes(after)) == 1
+        assert not [f for f in outcome.findings if f.kind == "left" or "version" in f.message]
+        written = {f.message.split()[0].rstrip(",") for f in outcome.findings if f.kind == "rewrite"}
+        assert written <= {f"{segops.DOMAIN}.{op_type}" for op_type in ours(after)}
+    if entry["rewritable"] or entry["repairable"]:
+        segops.check_model(after)
+        assert not slow_operators(after)
+        assert "wrong" not in {finding.kind for finding in outcome.findings}
+        assert_matches(after, name)
+
+
+def test_version_1_drops_negative_ids_and_refuses_large_ones(tmp_path):
+    name = "tf_unsorted_sum_dropped_a"
+    command("optimize", FOLDER / f"{name}.onnx", tmp_path / "old.onnx", "--domain-version", 1)
+    older = onnx.load(tmp_path / "old.onnx")
+    assert version_of(older) == 1
+    assert_matches(older, name)
+    feeds, (expected,) = recorded(name)["ordinary"]
+    feeds["ids"][0] = len(expected)
+    with pytest.raises(segops.InvalidInputError, match=r"index\[0\]"):
+        session(older).run(None, feeds)
+
+
+def test_attention_drops_an_edge_from_its_softmax_too():
+    name = "variants/tf_attention_rows_18"
+    feeds, expected = recorded(name)["ordinary"]
+    feeds["edges"] = np.insert(feeds["edges"], [0, 5], [[1], [-1]], axis=1)
+    assert_same(session(optimized(name)).run(None, feeds), expected, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["tf_lookup_sum_a", "tf_safe_lookup_mean_a"])
+def test_a_column_of_indices_is_read_with_a_stride(name):
+    nodes = optimized(name).graph.node
+    assert {node.op_type for node in nodes if "places" in node.input} == {"Reshape"}
 
 
 @pytest.mark.parametrize("name", ["tf_safe_lookup_mean_a", "tf_unsorted_mean_a", "tf_pad_value_rowids_a"])
@@ -184,6 +243,14 @@ def test_a_safe_lookup_prunes_any_negative_id_and_refuses_a_row_out_of_range():
     feeds["ids"][-1], feeds["places"][-1, 0] = 0, feeds["dense_shape"][0]
     with pytest.raises(segops.InvalidInputError, match="index"):
         session(optimized(name)).run(None, feeds)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 0), (0, 0)])
+@pytest.mark.parametrize("name", ["tf_safe_lookup_mean_a", "tf_safe_lookup_sum_weighted_a"])
+def test_a_safe_lookup_takes_a_sparse_tensor_with_no_cells(name, shape):
+    feeds, (expected,) = recorded(name)["empty"]
+    found = session(optimized(name)).run(None, feeds | {"dense_shape": np.array(shape)})
+    assert_same(found, [np.zeros((shape[0], expected.shape[1]), np.float32)])
 
 
 def test_row_ids_that_decrease_are_refused():

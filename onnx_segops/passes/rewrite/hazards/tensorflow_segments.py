@@ -31,7 +31,6 @@ class EmptyExtreme(Hazard):
     converters = Converter.TF2ONNX
     pattern = grids.grid(v.grid)
     change = "It now gives the same"
-    since_version = 2
     grid: Grid
 
     def check(self) -> None:
@@ -110,7 +109,6 @@ class NegativeIds(Hazard):
     kind = "risk"
     ends_with_rewrite = True
     change = "They are now dropped"
-    since_version = 2
     grid: Grid
 
     def check(self) -> None:

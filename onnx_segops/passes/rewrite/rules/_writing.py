@@ -15,6 +15,9 @@ from onnx_segops.passes.rewrite.site import Site
 from onnx_segops.schemas import SIGNATURES
 from onnx_segops.schemas.reductions import empty_value
 
+# A scatter that takes in a gather wraps its sources. With that flag on all, those of one index read alike.
+DROPPING: dict[str, Any] = {"drop_negative": 1, "wrap_negative": 1}
+
 
 def changed(site: Site, node: ir.Node, op_type: str | None = None, /, **changes: Any) -> ir.Value:
     """One of our nodes again, with other inputs and attributes, each given by name."""

@@ -15,7 +15,7 @@ from onnx_segops.passes.patterns.scatters import Scatter
 from onnx_segops.passes.patterns.sparse_entries import Entries, Filling, empty_rows
 from onnx_segops.passes.patterns.terms import column, flat
 from onnx_segops.passes.rewrite.rule import Rewrite, Stage, known, only_if
-from onnx_segops.passes.rewrite.rules._writing import counted, has_one_weight_per_row, ones_like
+from onnx_segops.passes.rewrite.rules._writing import as_int64, counted, has_one_weight_per_row, ones_like
 from onnx_segops.passes.rewrite.site import Site
 
 
@@ -31,7 +31,10 @@ def _rows(site: Site, entries: Entries) -> ir.Value:
 
 
 def _index(site: Site, entries: Entries) -> tuple[ir.Value, ir.Value | None]:
-    """The segment of each entry, and the mask of those that are kept if some may not be."""
+    """The segment of each entry, and if some may be pruned, 0 for those and 1 for the others.
+
+    onnxruntime multiplies by that in less time than a Where takes.
+    """
     op = site.op
     index = op.Add(_rows(site, entries), 1)
     if entries.mask is None:
@@ -40,11 +43,15 @@ def _index(site: Site, entries: Entries) -> tuple[ir.Value, ir.Value | None]:
     if site.facts[mask].element_type != ir.DataType.BOOL:
         mask = op.Cast(mask, to=ir.DataType.BOOL)
     mask = functools.reduce(op.And, (op.Greater(*pair) for pair in entries.floors), mask)
-    return op.Where(mask, index, 0), mask
+    kept = op.Cast(mask, to=ir.DataType.INT64)
+    return op.Mul(index, kept), kept
 
 
 def _without_first(site: Site, result: ir.Value) -> ir.Value:
     return site.op.Slice(counted(result), [1], [TO_THE_END])
+
+
+_FILLED = idiom(sparse_entries.filling, "Compress")(v.filled)
 
 
 class SafeLookup(Rewrite):
@@ -52,20 +59,23 @@ class SafeLookup(Rewrite):
 
     name = "safe-lookup"
     stage = Stage.KNOWN_INDICES
-    pattern = op.ScatterReduce(v.data, idiom(sparse_entries.filling, "Compress")(v.filled)).read(
+    pattern = (op.ScatterReduce(v.data, _FILLED) | op.GatherScatterReduce(v.data, v.source, _FILLED)).read(
         scatters.read_any, v.found, initial=None
     )
     data: ir.Value
+    source: ir.Value | None = None  # Our handlers for tf2onnx have already taken in the gather.
     filled: Filling
     found: Scatter
 
     def check(self) -> None:
-        given = scatters.inputs_by_name(self.node)["num_segments"]
-        only_if(given is None or self.found.count == self.filled.entries.count)
+        given = scatters.inputs_by_name(self.node)
+        only_if(given["num_segments"] is None or self.found.count == self.filled.entries.count)
+        only_if(given.get("weights") is None)
 
     def replace(self) -> ir.Value:
-        op, entries, rows = self.op, self.filled.entries, idioms.weighted_lookup(self.facts, self.data)
-        (index, mask), count = _index(self, entries), self.size(entries.count + 1)
+        op, entries, source = self.op, self.filled.entries, self.source
+        rows = idioms.Lookup(self.data, source) if source else idioms.weighted_lookup(self.facts, self.data)
+        (index, kept), count = _index(self, entries), self.size(entries.count + 1)
         if rows is None:
             data, empty = self._numbers(index)
             return _without_first(
@@ -75,7 +85,7 @@ class SafeLookup(Rewrite):
         ids, default = self._original(rows.index)
         weights, weight = self._original(rows.weights[0]) if rows.weights else (None, 1)
         only_if(weight == 1)
-        source = ids if mask is None else op.Where(mask, ids, self.scalar(0, ids))
+        source = ids if kept is None else op.Mul(as_int64(self, ids), kept)
         lines = self.shape([entries.count + 1, *[1] * (known(self.facts[rows.table].rank) - 1)])
         start = op.Expand(op.Gather(rows.table, int(default)), lines)
         options = {"reduction": self.found.reduction, "include_initial": 0, "wrap_negative": 1}

@@ -7,7 +7,7 @@ from onnx_segops.passes.patterns import grids
 from onnx_segops.passes.patterns.expressions import one_of, op, v
 from onnx_segops.passes.patterns.grids import Grid, Grouping, Rows
 from onnx_segops.passes.rewrite.rule import Rewrite, Stage, known, only_if, require
-from onnx_segops.passes.rewrite.rules._writing import counted, empty_input, ones_like
+from onnx_segops.passes.rewrite.rules._writing import DROPPING, counted, empty_input, ones_like
 from onnx_segops.passes.rewrite.site import Site
 from onnx_segops.schemas.types import NUMBER, UNKNOWN, type_name
 
@@ -16,11 +16,8 @@ def _scattered(
     site: Site, data: ir.Value, by: Grouping, empty: ir.Value | None, drops: bool, reduction: str
 ) -> ir.Value:
     count = None if by.count is None else site.size(by.count)
-    return counted(
-        site.op.ScatterReduce(
-            data, by.ids, count, None, empty, reduction=reduction, drop_negative=1 if drops else None
-        )
-    )
+    options = DROPPING if drops else {}
+    return counted(site.op.ScatterReduce(data, by.ids, count, None, empty, reduction=reduction, **options))
 
 
 def _data(site: Site, rows: Rows) -> ir.Value:
@@ -54,18 +51,9 @@ class SegmentGrid(Rewrite):
             hasattr(self, "grid"),
             "it reduces a grid of sorted rows, not known to hold each row once and else neutral ones",
         )
-        only_if(self.grid.drops_negative(self.facts) == (self.since_version > 1))
 
     def replace(self) -> ir.Value:
         return reduced(self, self.grid)
-
-
-class UnsortedSegmentGrid(SegmentGrid):
-    """The same where negative ids are to be dropped."""
-
-    name = "unsorted-grid"
-    pattern = grids.grid(v.grid)
-    since_version = 2
 
 
 class ConstantGrid(Rewrite):
@@ -96,15 +84,5 @@ class SegmentCounts(Rewrite):
     pattern = grids.counts(v.grouping)
     grouping: Grouping
 
-    def check(self) -> None:
-        only_if(self.grouping.drops_negative(self.facts) == (self.since_version > 1))
-
     def replace(self) -> ir.Value:
         return row_counts(self, self.grouping)
-
-
-class UnsortedSegmentCounts(SegmentCounts):
-    """The same where negative ids are to be dropped."""
-
-    name = "unsorted-counts"
-    since_version = 2

@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import attribute, operands
-from onnx_segops.passes.patterns import scatters
+from onnx_segops.passes.patterns import idioms, scatters
 from onnx_segops.passes.patterns.expressions import Pattern, anything, op, v
 from onnx_segops.passes.patterns.scatters import Scatter, scatter_reduce
 from onnx_segops.passes.patterns.terms import fill, lookup
-from onnx_segops.passes.rewrite.rule import Rewrite, Stage, require
+from onnx_segops.passes.rewrite.rule import Rewrite, Stage, known, require
 from onnx_segops.passes.rewrite.site import NearMiss
 from onnx_segops.schemas.types import DTYPES
 
@@ -76,8 +76,9 @@ class Softmax(Rewrite):
         if self.least == 0:
             return self._with_extra_rows(math.log(self.epsilon))
         op, peak = self.op, self.peak
-        index = self.vector(peak.index, self.facts[peak.data].rows)
         given = scatters.inputs_by_name(peak.node)
+        is_stretched = idioms.elements(self.facts, known(given["index"])) is not peak.index
+        index = self.vector(peak.index, self.facts[peak.data].rows if is_stretched else None)
         count = self.size(peak.count) if given["num_segments"] or given["initial"] else None
         result = op.ScatterSoftmax(
             peak.data, index, count, wrap_negative=attribute(peak.node, "wrap_negative")
