@@ -13,8 +13,10 @@ from onnx import helper, numpy_helper
 import onnx_segops as segops
 from onnx_segops import models
 from onnx_segops.graph.external import Extent, set_extent
+from onnx_segops.graph.versions import import_domain
 from onnx_segops.kernels import rowwise
 from tests.passes.test_many_tables import FEEDS, THREE, bags
+from tests.support import converters
 from tests.support.commands import command, python, refusal
 from tests.support.rewrites import assert_same, normal, ours, parse
 from tests.support.runners import session
@@ -126,6 +128,66 @@ def test_a_half_table_still_gives_halves():
     assert_same(session(small).run(None, IDS), session(rounded(model, ["table"], 8)).run(None, IDS), 5e-3)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tf_recommender_a",
+        "tf_safe_lookup_sum_weighted_a",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in (
+                "tf_lookup_sqrtn_weighted_a",
+                "variants/tf_safe_sqrtn0_18",
+                "variants/tf_lookup_mean0_11",
+            )
+        ),
+    ],
+)
+def test_tensorflows_lookups(name):
+    fast = segops.optimize(converters.load(name), repair=True)
+    small, reports = segops.quantize_tables(fast)
+    assert reports and not any(report.reason for report in reports)
+    segops.check_model(small)
+    expected = session(rounded(fast, [report.name for report in reports], 8))
+    for feeds, _ in converters.recorded(name).values():
+        assert_same(session(small).run(None, feeds), expected.run(None, feeds), 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    "call",
+    [
+        '<reduction = "max", wrap_negative = 1, drop_negative = 1>(table, k, rows, count, , w, empty)',
+        '<reduction = "mean", wrap_negative = 1, include_initial = 0>(table, k, rows, , start)',
+    ],
+)
+def test_lookups_by_unsorted_rows(call, dtype):
+    kind = "float" if dtype == np.float32 else "float16"
+    inputs = f"int64[T] k, int32[T] rows, int64 count, {kind}[T, 1] w, {kind} empty, {kind}[N, 16] start"
+    model = parse(f"({inputs}) => ({kind}[N, 16] y)", f"y = ai.segops.GatherScatterReduce{call}")
+    import_domain(model, model.graph.node)
+    model.graph.initializer.append(numpy_helper.from_array(normal(5, 16, dtype=dtype), "table"))
+    small, _ = segops.quantize_tables(model, "int4")
+    assert ours(small) == {"GroupEdges": 1, "EmbeddingBags": 1}
+    feeds = {"k": np.array([4, -2, 0, 1]), "rows": np.int32([2, 0, -1, 2]), "count": np.array(5)}
+    feeds |= {
+        "w": normal(4, 1, dtype=dtype),
+        "empty": np.array(7, dtype),
+        "start": normal(5, 16, dtype=dtype),
+    }
+    assert_same(session(small).run(None, feeds), session(rounded(model, ["table"], 4)).run(None, feeds), 5e-3)
+
+
+def test_a_table_that_a_program_reads_is_reported():
+    body = """a = ai.segops.GatherScatterReduce(table, k, rows, count)
+        b = ai.segops.GatherScatterReduce<reduction = "max">(table, k, rows, count)"""
+    signature = "(int64[T] k, int64[T] rows) => (float[3, 8] a, float[3, 8] b)"
+    model = parse(signature, body, "int64 count = {3}")
+    model.graph.initializer.append(numpy_helper.from_array(normal(500, 8), "table"))
+    (report,) = segops.quantize_tables(segops.optimize(model))[1]
+    assert "MessagePassing" in report.reason
+
+
 def spoilt(*values):
     table = normal(3, 8)
     table[2, : len(values)] = values
@@ -174,6 +236,15 @@ def test_bad_requests():
     assert Path("in.data").stat().st_size == 96
 
 
+def test_version_1_has_no_quantized_tables():
+    with pytest.raises(segops.InvalidInputError, match="cannot keep to 1"):
+        segops.optimize(spoilt(), quantize_tables="int8", domain_version=1)
+    onnx.save(spoilt(), "in.onnx")
+    line = "optimize in.onnx out.onnx --quantize-tables int8 --domain-version 1"
+    assert "cannot keep to 1" in refusal(*line.split()) and not Path("out.onnx").exists()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("external", [False, True])
 def test_the_command(external):
     """The table that stays is spoilt in its second block of rows, after the first has been written."""

@@ -28,11 +28,13 @@ from onnx_segops.passes.analysis.validation import validated
 from onnx_segops.passes.lower import make_portable
 from onnx_segops.passes.rewrite import tidying
 from onnx_segops.passes.rewrite.editing import Names, remove, substitute
+from onnx_segops.passes.tables import scattered_bags
 from onnx_segops.passes.tables.bags import Bags, attributes_of, lookups_of, narrowed, results_of, write
 from onnx_segops.passes.tables.merging import SINCE_VERSION
 from onnx_segops.passes.tables.storage import Store, row_blocks
-from onnx_segops.schemas import DOMAIN
+from onnx_segops.schemas import DOMAIN, SIGNATURES
 from onnx_segops.schemas.ops.embedding_bags import FLOAT_TABLES, lookups
+from onnx_segops.schemas.program import parse
 from onnx_segops.schemas.types import FLOAT, type_name
 
 _log = logging.getLogger(__name__)
@@ -146,7 +148,7 @@ class _Quantizer:
         self._model, self._bits, self._store = model, bits, store
         self._facts, self._names = Facts(model), Names(model)
         # By node of bags, the positions at which it reads a table.
-        self._places = {node: _table_positions(node) for node in model.graph.all_nodes()}
+        self._places = {node: _table_positions(node, self._facts) for node in model.graph.all_nodes()}
 
     def run(self) -> list[TableReport]:
         facts, reports = self._facts, []
@@ -170,10 +172,7 @@ class _Quantizer:
         """The matrices of floats that the model holds, and picks rows of."""
         found = []
         for node, positions in self._places.items():
-            picks = kind(node) == "GatherScatterReduce" or (
-                kind(node) == "Gather" and not attribute(node, "axis")
-            )
-            found += [_original(node.inputs[position]) for position in ([0] if picks else positions)]
+            found += [_original(node.inputs[position]) for position in positions or _picked_positions(node)]
         known = {value: self._facts[value] for value in found}
         return [
             value
@@ -192,8 +191,11 @@ class _Quantizer:
             raise _Unfit("it is not a matrix")
         if any(value.is_graph_output() for value in (table, *(copy.outputs[0] for copy in _copies(table)))):
             raise _Unfit("it is also an output")
-        for node, position in _uses(table):
-            if position not in self._places[node] and kind(node) not in ("Shape", "Size"):
+        others = [node for node, position in _uses(table) if position not in self._places[node]]
+        has_bags = len(others) < len(_uses(table))
+        for node in others:
+            is_default = has_bags and scattered_bags.is_default_row(node, self._facts)
+            if not is_default and kind(node) not in ("Shape", "Size"):
                 raise _Unfit(f"{label(node)} needs its floats")
         width = constant.shape.numpy()[1]
         if self._bits == 4 and width % 2:
@@ -281,6 +283,10 @@ class _Quantizer:
             op.nodes[-1].name, op.nodes[-1].doc_string = node.name, node.doc_string
             op.nodes[-1].metadata_props.update(node.metadata_props)
             narrowed(op, value, result.element_type)
+        elif kind(node) == "GatherScatterReduce":
+            scattered_bags.write_lookup(op, self._facts, node, tables[0], self._bits)
+        elif kind(node) == "Gather":
+            scattered_bags.write_default_row(op, self._facts, node, tables[0], self._bits)
         elif kind(node) == "Shape":
             op.constant(list(shape[attribute(node, "start", 0) : attribute(node, "end")]))
         else:
@@ -288,9 +294,21 @@ class _Quantizer:
         return op.nodes
 
 
-def _table_positions(node: ir.Node) -> dict[int, None]:
+def _picked_positions(node: ir.Node) -> list[int]:
+    """Where a node that is no bag reads rows by an index."""
+    if kind(node) == "MessagePassing":
+        first, steps = (
+            len(SIGNATURES[node.op_type].inputs) - 1,
+            parse(attribute(node, "program")).instructions,
+        )
+        return [first + step.tensor for step in steps if step.name == "source" and step.tensor is not None]
+    is_gather = kind(node) == "Gather" and not attribute(node, "axis")
+    return [0] if is_gather or kind(node) == "GatherScatterReduce" else []
+
+
+def _table_positions(node: ir.Node, facts: Facts) -> dict[int, None]:
     if kind(node) != "EmbeddingBags":
-        return {0: None} if kind(node) == "EmbeddingBag" else {}
+        return {0: None} if kind(node) == "EmbeddingBag" or scattered_bags.is_lookup(node, facts) else {}
     positions = [None if value is None else k for k, value in enumerate(node.inputs)]
     return dict.fromkeys(lookup.table for lookup in lookups(positions, attributes_of(node)))
 
