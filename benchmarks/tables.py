@@ -6,10 +6,10 @@ That needs the package fbgemm-gpu-cpu. With the argument ``merge``, the peer is 
 import functools
 import importlib
 import itertools
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import click
 import numpy as np
 import onnx
 
@@ -103,18 +103,22 @@ def merged_row(count: int, height: int, width: int, are_joined: bool, bench: Ben
     return f"| {' | '.join(cells)} |"
 
 
-def main(*precisions: str) -> None:
+@click.command()
+@click.argument("precisions", nargs=-1, type=click.Choice([*BITS, "merge"]))
+@click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
+def main(precisions: tuple[str, ...], threads: int) -> None:
+    bench = Bench(threads, 0.3)
     if precisions == ("merge",):
         print("| Tables | Batch 1 | Batch 32 | Batch 512 |\n| --- | --- | --- | --- |")
         shapes = [(26, 20_000, 64), *((4, 40_000, width) for width in (1, 7, 16, 64, 100)), (4, 8000, 512)]
         for shape, are_joined in [*((shape, True) for shape in shapes), ((2, 40_000, 64), False)]:
-            print(merged_row(*shape, are_joined, Bench(seconds=0.3)), flush=True)
+            print(merged_row(*shape, are_joined, bench), flush=True)
         return
     print("| Rows | Batch | New ids: ours | FBGEMM | Faster by | The same ids: ours | FBGEMM | Faster by |")
     print("| --- " * 8 + "|")
     for precision in precisions or BITS:
-        print(*rows(precision, Bench(seconds=0.3)), sep="\n", flush=True)
+        print(*rows(precision, bench), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
