@@ -1,5 +1,6 @@
 """Exports of torch_scatter's functions, against the results that the library itself gave."""
 
+import functools
 import importlib.util
 import sys
 import types
@@ -17,11 +18,28 @@ from tests.torch.exporting import Function, count_ops
 pytestmark = pytest.mark.slow
 
 
+def absent(*args, **kwargs):
+    raise NotImplementedError("torch_scatter's kernels are not installed")
+
+
+@functools.cache
+def declare_operators():
+    """Composite ones, as the library's are. torch lists and inspects all of those during an export."""
+    library = torch.library.Library("torch_scatter", "FRAGMENT")
+    names = ["scatter_mul", "scatter_min", "scatter_max", "gather_coo", "gather_csr"]
+    names += [f"segment_{how}_{kind}" for how in ("sum", "mean", "min", "max") for kind in ("coo", "csr")]
+    for name in names:
+        library.define(f"{name}(Tensor src, Tensor index) -> Tensor")
+        library.impl(name, absent, "CompositeImplicitAutograd")
+    return library
+
+
 class StandIn(types.ModuleType):
     """Has the library's names, and computes nothing: an export must not need its kernels."""
 
     def __init__(self):
         super().__init__("torch_scatter")
+        declare_operators()
         for name in ("sum", "mean", "softmax", "log_softmax", "logsumexp", "std"):
             setattr(self, f"scatter_{name}", lambda *args, **kwargs: NotImplemented)
 
@@ -65,8 +83,22 @@ def test_the_operators(library):
     assert counts["segops.SegmentReduce"] == 3 and counts["segops.ScatterSoftmax"] == 1
 
 
+@pytest.mark.exhaustive
 def test_the_functions_that_are_written_in_python():
     check(scatter_calls.composites, pytest.importorskip("torch_scatter"))
+
+
+def test_an_extremes_gradient_goes_to_its_first_row(library):
+    def forward(x, index, offsets):
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            peaks = library.scatter_max(x, index, 0, None, None)[0]
+            lows = library.segment_min_csr(x, offsets, None)[0]
+            return torch.autograd.grad(peaks.sum() + 10 * lows.sum(), x)[0]
+
+    T = torch.tensor
+    program = st.export(Function(forward), (torch.randn(3), T([0, 1, 1]), T([0, 2, 3])), verbose=False)
+    assert program(torch.ones(4), T([0, 0, 2, 2]), T([1, 1, 4]))[0].tolist() == [1, 10, 1, 0]
 
 
 def test_a_maximum_without_its_rows_fuses_with_the_gather(library):

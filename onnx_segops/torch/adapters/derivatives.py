@@ -6,6 +6,7 @@ the backward pass is just more operators.
 """
 
 import contextlib
+import contextvars
 import functools
 import inspect
 import weakref
@@ -28,6 +29,8 @@ from onnx_segops.torch.registry import during_export
 
 # The modules that have been seen to take a derivative.
 _differentiating: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+# Whether the running trace is of such a module.
+TAKING_DERIVATIVES = contextvars.ContextVar("taking derivatives", default=False)
 
 
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: Any = None) -> Tensor:
@@ -113,8 +116,12 @@ class _Replacing(TorchFunctionMode):
 def _with_plain_backward(model: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(model)
     def call(*inputs: Any) -> Any:
-        with _Replacing(), sdpa_kernel(SDPBackend.MATH):
-            return model(*inputs)
+        token = TAKING_DERIVATIVES.set(True)
+        try:
+            with _Replacing(), sdpa_kernel(SDPBackend.MATH):
+                return model(*inputs)
+        finally:
+            TAKING_DERIVATIVES.reset(token)
 
     return call
 

@@ -1,18 +1,17 @@
 """torch_scatter. Its operators read their tensors' memory, so a trace calls these in their place."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 
 from onnx_segops.schemas.types import NUMBER
+from onnx_segops.torch.adapters.derivatives import TAKING_DERIVATIVES
 from onnx_segops.torch.internals import tree_leaves
-from onnx_segops.torch.registry import during_export, replaces
+from onnx_segops.torch.registry import replaces
 from onnx_segops.torch.tensors import TORCH_DTYPES
 
 ops = torch.ops.segops
@@ -96,7 +95,8 @@ def _product(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size:
     dim %= src.ndim
     start = out
     if start is None:  # Without any rows, its empty segments give 0.
-        start = _filled(src, dim, _count(index, dim, out, dim_size), torch.sym_min(src.numel(), 1))
+        has_rows = torch.ones_like(index, dtype=torch.long).sum().clamp(max=1).to(src.dtype)
+        start = _filled(src, dim, _count(index, dim, out, dim_size), 1) * has_rows
     return _into(out, start.scatter_reduce(dim, _aligned(index, src, dim).expand_as(src), src, "prod"))
 
 
@@ -129,12 +129,20 @@ def _extremes(reduction: str, src: Tensor, index: Tensor, dim: int, count: Any) 
     return [values, _filled(rows, dim, count, total).scatter_reduce(dim, spread, rows, "amin")]
 
 
+def _from_rows(values: Tensor, src: Tensor, arg: Tensor, dim: int) -> Tensor:
+    """torch_scatter gives an extreme's whole gradient to its row, where our operators share it among ties."""
+    if not (TAKING_DERIVATIVES.get() and src.requires_grad):
+        return values
+    return torch.cat([src, _filled(src, dim, 1)], dim).gather(dim, arg)
+
+
 def _extreme(
     reduction: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: Any
 ) -> tuple[Tensor, Tensor]:
     """Only a row that beats the start counts, so a segment of masked rows is as an empty one."""
     dim %= src.ndim
     values, arg = _extremes(reduction, src, index, dim, _count(index, dim, out, dim_size))
+    values = _from_rows(values, src, arg, dim)
     if out is None:
         is_unmet = _fails_to_beat(reduction, values, _worst(reduction, src.dtype))
     else:
@@ -171,7 +179,8 @@ def _segment_csr(reduction: str, src: Tensor, indptr: Tensor, out: Tensor | None
     if not is_extreme:
         return _into(out, results[0])
     bound = {"min" if reduction == "max" else "max": _worst(reduction, src.dtype)}
-    return _into(out, results[0].clamp(**bound) if src.is_floating_point() else results[0]), results[1]
+    values = _from_rows(results[0], src, results[1], dim)
+    return _into(out, values.clamp(**bound) if src.is_floating_point() else values), results[1]
 
 
 def _gather_coo(src: Tensor, index: Tensor, out: Tensor | None) -> Tensor:
@@ -208,14 +217,9 @@ _OPERATORS: dict[str, Any] = {
 }
 
 
-@during_export
-@contextlib.contextmanager
-def _replacing_operators() -> Iterator[None]:
-    """They are composite operators, which can have no fake kernel."""
-    with contextlib.ExitStack() as stack:
-        if "torch_scatter" in sys.modules:
-            stack.enter_context(mock.patch.multiple(torch.ops.torch_scatter, create=True, **_OPERATORS))
-        yield
+@replaces(*(f"torch_scatter::{name}" for name in _OPERATORS))
+def _operator(original: Any, *args: Any) -> Any:
+    return _OPERATORS[original.__name__.partition(".")[0]](*args)
 
 
 @replaces("torch_scatter:scatter_sum")
@@ -258,3 +262,11 @@ def _with_count(
 ) -> Any:
     """Their steps then share one size."""
     return original(src, index, dim, out, _count(index, dim, out, dim_size), *args, **kwargs)
+
+
+@replaces("torch_geometric.utils._scatter:scatter_argmax")
+def _geometric_argmax(original: Any, src: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None) -> Any:
+    """In an export it would avoid torch_scatter, and so answer otherwise for ties and empty segments."""
+    if not sys.modules["torch_geometric.typing"].WITH_TORCH_SCATTER:
+        return original(src, index, dim, dim_size)
+    return _extreme("max", src, index, dim, None, dim_size)[1]
