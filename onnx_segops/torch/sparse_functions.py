@@ -50,7 +50,7 @@ def _to_sparse(tensor: Any, *, layout: Any = None) -> Sparse:
         if layout == tensor.layout:
             return tensor
         # CSC's entries ascend by column, which only its own accessors would show.
-        return replace(tensor, layout=layout, is_coalesced=True)
+        return replace(tensor.coalesced(), layout=layout)
     indices = tuple(tensor.nonzero().unbind(1))
     return Sparse(indices, tensor[indices], tuple(tensor.shape), None, layout, True, may_repeat=False)
 
@@ -158,7 +158,7 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "sparse_softmax": lambda tensor, dim: tensor.softmax(dim),
     "t T mT": lambda tensor: tensor.transposed(),
     "transpose": lambda tensor, dim0, dim1: tensor.transposed(dim0, dim1),
-    "coalesce": lambda tensor: replace(tensor, is_coalesced=True),
+    "coalesce": Sparse.coalesced,
     "coalesced": lambda tensor, flag: replace(tensor.shown, is_coalesced=flag, may_repeat=not flag),
     "to_dense": Sparse.dense,
     "indices": lambda tensor: torch.stack(_entries(tensor).coordinates),

@@ -70,6 +70,15 @@ class Sparse:
         """With the entries that eager torch has."""
         return self.merged if self.is_coalesced else self
 
+    @property
+    def current(self) -> "Sparse":
+        """Once the model has been shown merged values, it may have changed them in place."""
+        return self.shown if "merged" in vars(self) else self
+
+    def coalesced(self) -> "Sparse":
+        """As in eager, only one that is so already shares its values."""
+        return self if self.is_coalesced else replace(self, values=self.values.clone(), is_coalesced=True)
+
     def row_offsets(self) -> Tensor:
         if (shown := self.shown).offsets is not None:
             return shown.offsets
@@ -84,7 +93,10 @@ class Sparse:
         indices = tuple(self.shown.coordinates[axis] for axis in order[: self.sparse_dim])
         layout = {torch.sparse_csr: torch.sparse_csc, torch.sparse_csc: torch.sparse_csr}.get(self.layout)
         shape = tuple(self.shape[axis] for axis in order)
-        return Sparse(indices, self.shown.values, shape, None, layout or self.layout, layout is not None)
+        values = self.shown.values if layout else self.shown.values.clone()  # Eager copies those of COO.
+        if self.values.ndim > 1:
+            values = values.permute(0, *(axis - self.sparse_dim + 1 for axis in order[self.sparse_dim :]))
+        return Sparse(indices, values, shape, None, layout or self.layout, layout is not None)
 
     def dense(self) -> Tensor:
         count, is_bool = math.prod(self.shape[: self.sparse_dim]), self.values.dtype is torch.bool

@@ -47,6 +47,21 @@ def test_matrices_that_the_model_builds():
     assert not counts["MatMul"] and not counts["Gemm"]
 
 
+def test_steps_in_place():
+    def forward(x, index, values):
+        shape, y, own = (x.shape[0],) * 2, x.clone(), values.clone()
+        a = torch.sparse_coo_tensor(index, own, shape)
+        flipped, merged = a.t(), a.coalesce()
+        a.div_(4)
+        a.mul_(2)
+        y.addmm_(a, x)
+        merged.values().clamp_(min=0)
+        merged *= 3
+        return y, own, flipped @ x, merged @ x, a.t_() @ x, a @ x
+
+    check_export(forward, graph(5, 9), graph(3, 30), graph(4, 0))
+
+
 class Constants(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -162,7 +177,8 @@ def test_layers_with_a_matrix_per_type():
     assert counts["segops.SegmentMatMul"] == 5 and not counts["NonZero"]
 
 
-@pytest.mark.parametrize("name", ["Mixtral", pytest.param("Qwen3Moe", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["Mixtral", "Qwen3Moe"])
 def test_experts_of_transformers(name):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 32, "moe_intermediate_size": 8, "vocab_size": 50}

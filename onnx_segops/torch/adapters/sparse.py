@@ -58,6 +58,23 @@ def _name(function: Any) -> str:
     return str(getattr(function.__self__, "__name__", "") if name == "__get__" else name).strip("_")
 
 
+def _is_in_place(function: Any) -> bool:
+    name = getattr(function, "__name__", "")
+    return name.endswith("_") and not name.endswith("__")
+
+
+def _overwrite(name: str, target: Any, result: Any) -> Any:
+    """New values for the same entries go where the old ones are, which other tensors may share."""
+    if type(target) is not _StandIn:
+        return target.copy_(result)
+    old = target.sparse.current
+    is_fresh = name == "mul" and old.layout == torch.sparse_coo  # Eager gives that product new memory.
+    if result.indices is old.indices and result.values is not old.values and not is_fresh:
+        result = result.with_values(old.values.copy_(result.values))
+    target.sparse = result
+    return target
+
+
 def _parts(constant: Tensor, by_rows: bool) -> Sparse:
     """With ``by_rows`` a matrix becomes CSR, so that its products need not group the entries on each run."""
     with internals.untraced():
@@ -80,6 +97,11 @@ class _Trace:
         given = (*args, *(kwargs or {}).values())
         if not any(type(value) is _StandIn or _is_constant(value) for value in given):
             return functools.partial(self._apply, function) if _name(function) in CONSTRUCTORS else None
+        if _is_in_place(function) and internals.is_real(given[0]) and _name(function) != "coalesced":
+            raise Unexportable(
+                f"{function.__name__} changes a constant, and takes a sparse tensor",
+                "Use the function that returns a new tensor",
+            )
         tensors: list[Any] = [
             value for value in internals.tree_leaves(given) if isinstance(value, Tensor | torch.SymInt)
         ]
@@ -99,13 +121,15 @@ class _Trace:
 
         def unwrapped(value: Any) -> Any:
             if not _is_constant(value):
-                return value.sparse if type(value) is _StandIn else value
+                return value.sparse.current if type(value) is _StandIn else value
             key = id(value), name in _LEFT_PRODUCTS
             if key not in self._parts:
                 self._parts[key] = value, _parts(value, by_rows=key[1])
             return replace(self._parts[key][1])
 
         result = FUNCTIONS[name](*map(unwrapped, args), **{key: unwrapped(v) for key, v in kwargs.items()})
+        if _is_in_place(function):
+            return _overwrite(name, args[0], result)
         return _stand_in(result) if isinstance(result, Sparse) else result
 
 
