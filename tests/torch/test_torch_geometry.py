@@ -77,6 +77,29 @@ def test_torch_cluster(geometric):
     assert (counts["segops.Neighbors"], counts["segops.FarthestPoints"]) == (7, 3)
 
 
+def test_counts_and_radii_that_vary(geometric):
+    def functions(x, batch, reach):
+        n = x.shape[0]
+        return (
+            knn(x, x, min(12, n - 1), batch, batch),
+            radius(x, x, 0.7, batch, batch, max_num_neighbors=n // 4),
+            radius(x, x * 0.5, reach),
+            radius(x, x, float(reach) * 0.5, batch, batch),
+            fps(x, None, 2.5 / n, False),
+        )
+
+    sizes = [(4, 5), (9, 0, 1, 20), (2,), (3, 1)]
+    check_export(functions, *((*clouds(*lengths), torch.rand(()) + 0.2) for lengths in sizes))
+
+
+@pytest.mark.exhaustive
+def test_a_count_without_a_bound_is_checked(geometric):
+    module, example = Function(lambda x: knn(x, x, x.shape[0] // 3)), (torch.rand(9, 3),)
+    program = st.export(module, example, check_inputs=[(torch.rand(10, 3),)], verbose=False)
+    with pytest.raises(segops.InvalidInputError, match="this model assumes"):
+        program(torch.rand(12, 3))
+
+
 def test_the_functions_of_pytorch_geometric(geometric):
     def functions(x, batch):
         picked = geometric.fps(x, batch, 0.4, random_start=False)
@@ -94,6 +117,7 @@ def test_the_functions_of_pytorch_geometric(geometric):
     check_export(functions, clouds(4, 5), clouds(9, 0, 1, 20), clouds(1), clouds())
 
 
+@pytest.mark.exhaustive
 def test_layers_that_build_their_own_graph(geometric):
     def network(edge, point, grav, cross, pos, batch):
         x = edge(pos, batch)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onnx_segops.torch import internals
 from onnx_segops.torch.functions import FUNCTIONS
 from onnx_segops.torch.registry import replaces
 
@@ -37,6 +38,26 @@ def _pairs(x: Tensor, y: Tensor, ptr_x: Any, ptr_y: Any, cosine: bool = False, *
     return FUNCTIONS["neighbors"](points, queries, ptr_x, ptr_y, encoding="offsets", **attrs)
 
 
+def _fixed(number: Any) -> int:
+    """The model checks on each run that it is the same."""
+    with internals.asked_by_the_model():
+        return int(number)
+
+
+def _greatest(number: Any) -> int | None:
+    """Of the values that a symbolic number may take, if they have a bound."""
+    env, _, expression = internals.symbolic(number)
+    bound = env.bound_sympy(expression).upper
+    return int(bound) if bound.is_Integer else None
+
+
+def _first_pairs(pairs: Any, count: Any) -> Tensor:
+    """Each query's first ``count``."""
+    queries = pairs[0]
+    ranks = torch.arange(queries.shape[0], device=queries.device) - torch.searchsorted(queries, queries)
+    return torch.stack(pairs).index_select(1, (ranks < count).nonzero()[:, 0])
+
+
 @replaces("torch_cluster::knn", "pyg::knn")
 def _knn(
     _: Any,
@@ -44,11 +65,13 @@ def _knn(
     y: Tensor,
     ptr_x: Any = None,
     ptr_y: Any = None,
-    k: int = 1,
+    k: Any = 1,
     cosine: bool = False,
     num_workers: int = 1,
 ) -> Tensor:
-    return torch.stack(_pairs(x, y, ptr_x, ptr_y, cosine, k=int(k)))
+    if isinstance(k, torch.SymInt) and (most := _greatest(k)) is not None:  # As for ``min(20, n - 1)``.
+        return _first_pairs(_pairs(x, y, ptr_x, ptr_y, cosine, k=most), k)
+    return torch.stack(_pairs(x, y, ptr_x, ptr_y, cosine, k=_fixed(k)))
 
 
 @replaces("torch_cluster::radius", "pyg::radius")
@@ -58,15 +81,21 @@ def _radius(
     y: Tensor,
     ptr_x: Any = None,
     ptr_y: Any = None,
-    r: float = 1.0,
-    max_num_neighbors: int = 32,
+    r: Any = 1.0,
+    max_num_neighbors: Any = 32,
     num_workers: int = 1,
     ignore_same_index: bool = False,
 ) -> Tensor:
-    k = None if max_num_neighbors < 0 else int(max_num_neighbors)  # They read it as unsigned.
-    return torch.stack(
-        _pairs(x, y, ptr_x, ptr_y, k=k, radius=abs(float(r)), skip_self=int(ignore_same_index))
-    )
+    if isinstance(r, Tensor | torch.SymFloat | torch.SymInt):  # The operator's is an attribute.
+        unit = r.detach().double() if isinstance(r, Tensor) else torch.scalar_tensor(r, dtype=torch.float64)
+        scaled = x.double() / unit
+        x, y, r = scaled, scaled if y is x else y.double() / unit, 1
+    attrs: dict[str, Any] = {"radius": abs(float(r)), "skip_self": int(ignore_same_index)}
+    most = max_num_neighbors
+    if isinstance(most, torch.SymInt):
+        return _first_pairs(_pairs(x, y, ptr_x, ptr_y, k=_greatest(most), **attrs), most)
+    k = None if (most := _fixed(most)) < 0 else most  # They read it as unsigned.
+    return torch.stack(_pairs(x, y, ptr_x, ptr_y, k=k, **attrs))
 
 
 @replaces("torch_cluster::nearest", "pyg::nearest")
@@ -83,11 +112,18 @@ def _fps(_: Any, src: Tensor, ptr: Any, ratio: Any = 0.5, random_start: bool = T
             stacklevel=1,
         )
     points = _coordinates(src)
+    if isinstance(ratio, torch.SymFloat) or (not isinstance(ratio, Tensor) and ratio > 1):
+        ratio = torch.scalar_tensor(ratio, dtype=torch.float32)
     if not isinstance(ratio, Tensor):
         return FUNCTIONS["farthest_points"](points, ptr, ratio=float(ratio), encoding="offsets")
     ptr = _whole(src) if ptr is None else ptr
-    counts = ((ptr[1:] - ptr[:-1]).float() * ratio).ceil().long()
-    return FUNCTIONS["farthest_points"](points, ptr, counts, encoding="offsets")
+    lengths = ptr.diff().long()
+    counts = (lengths.float() * ratio).ceil().long()
+    sample: Tensor = FUNCTIONS["farthest_points"](points, ptr, counts, encoding="offsets")
+    # A cloud that is asked for more points than it has repeats its first.
+    ids, taken = torch.repeat_interleave(counts), counts.minimum(lengths)
+    steps = torch.arange(ids.shape[0], device=ids.device) - (counts.cumsum(0) - counts)[ids]
+    return sample[(taken.cumsum(0) - taken)[ids] + steps * (steps < taken[ids])]
 
 
 @replaces("torch_cluster::grid", "pyg::grid_cluster")
