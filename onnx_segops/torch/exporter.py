@@ -20,6 +20,7 @@ from onnx_segops.schemas import DOMAIN
 from onnx_segops.torch import caveats, internals, pooling, registry
 from onnx_segops.torch.comparison import Comparison, Eager
 from onnx_segops.torch.explaining import explained
+from onnx_segops.torch.fetching import fetching_once
 from onnx_segops.torch.guards import Sizes
 from onnx_segops.torch.inputs import Axis, Inputs
 from onnx_segops.torch.joining import join
@@ -193,7 +194,8 @@ def _trace(
 
     traces = trace_paths(call_torch, keeps_loops, internals.definition_of(module))
     translated = traces[0].program
-    join(traces)
+    with fetching_once([trace.program.model for trace in traces]):
+        join(traces)
     _check_complete(translated.model)
     if DOMAIN in translated.model.opset_imports:  # torch keeps the first version above 1 that it meets.
         import_domain(translated.model, translated.model.graph.all_nodes())
