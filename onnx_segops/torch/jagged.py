@@ -5,7 +5,7 @@ operators on the values, and segment operators along the ragged axis. ``adapters
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
 
@@ -100,6 +100,9 @@ class Jagged:
         sizes: list[Any] = [self.bounds.shape[0] - 1, *self.data.shape]
         sizes[self.axis] = RAGGED
         return tuple(sizes)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.unbind())
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]

@@ -86,7 +86,7 @@ def test_degenerate_clouds_on_every_backend():
             )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_large_degenerate_clouds():
     """All their pairs would take many minutes to measure."""
     nearest, sample = session(models.neighbors(k=4), threads=2), session(models.farthest_points(), threads=2)

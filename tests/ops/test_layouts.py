@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -179,3 +180,17 @@ def test_each_way_to_share_out_products(name, lengths, inner, columns, dtype, tr
     model = models.segment_mat_mul(dtype=dtype, bias=True, transposed_weights=transposed)
     (found,) = session(model, instruction_set=name, threads=3).run(None, feeds)
     np.testing.assert_array_equal(found, kernels.segment_mat_mul(**feeds, transposed_weights=transposed))
+
+
+def test_concurrent_calls_open_and_share_the_session_of_their_tasks(name):
+    rng = np.random.default_rng(0)
+    data, weights = (np.float32(rng.integers(-2, 3, shape)) for shape in ((6000, 16), (3, 16, 16)))
+    calls = [
+        {"data": data, "segments": np.array([k, 6000 - 3 * k, 2 * k]), "weights": weights} for k in range(8)
+    ]
+    running = session(models.segment_mat_mul(), instruction_set=name, threads=3)
+    with ThreadPoolExecutor(4) as pool:
+        for feeds, (found,) in zip(
+            calls, pool.map(lambda feeds: running.run(None, feeds), calls), strict=True
+        ):
+            np.testing.assert_array_equal(found, kernels.segment_mat_mul(**feeds))

@@ -91,6 +91,24 @@ def test_each_recurrent_layer_packed_padded_and_unbatched(make):
     torch.testing.assert_close(program.exported_program.module()(*inputs), module(*inputs))
 
 
+@pytest.mark.slow
+def test_sequences_that_the_model_sorts_itself():
+    def forward(layer, x, lengths):
+        descending, order = lengths.sort(0, descending=True)
+        packed = rnn.pack_padded_sequence(x[order], descending.data.tolist(), batch_first=True)
+        return layer(packed)[1][-1][order.argsort()]
+
+    check_export(Function(forward, nn.GRU(3, 2)), padded(6, 3, 6, 2), padded(9, 2, 7, 1, 7, 4))
+
+
+@pytest.mark.exhaustive
+def test_a_loop_over_a_nested_tensor():
+    def forward(x, offsets):
+        return torch.stack([part.sum(0) for part in jagged(x, offsets)])
+
+    assert check_export(forward, rows(2, 3, 1), rows(1, 0, 4, 2))["Loop"] == 1
+
+
 @pytest.mark.exhaustive
 def test_a_packed_sequence_as_input():
     def forward(layer, data, sizes):
