@@ -154,8 +154,74 @@ def test_a_program_splits_around_an_obstacle():
 
 def test_a_large_product_stays_with_onnxruntime():
     body = "a = Mul(xi, xj) b = MatMul(a, up) c = Tanh(b) d = MatMul(c, wide) m = Relu(d)"
-    optimized = fused(layer(body, {"up": (12, 200), "wide": (200, 200)}), tolerance=2e-3)
+    optimized = fused(layer(body, {"up": (12, 300), "wide": (300, 300)}), tolerance=2e-3)
     assert operators(optimized) - PLUMBING == {"Flatten", "MatMul"}
+
+
+@pytest.mark.parametrize("width", [64, 100, 248, 256])
+@pytest.mark.parametrize("copies", [1, 4], ids=["in place", "packed"])
+def test_a_wide_product_on_the_edges_joins_the_program(width, copies):
+    body = "a = Mul(xi, xj) b = MatMul(a, up) c = Tanh(b) d = MatMul(c, wide) m = Relu(d)"
+    feeds = FEEDS | {"edges": np.tile(FEEDS["edges"], copies)}
+    optimized = fused(layer(body, {"up": (12, width), "wide": (width, width)}), feeds, 2e-3)
+    assert operators(optimized) <= PLUMBING and ours(optimized)["MessagePassing"] == 1
+
+
+def batched(body, reduction="add", batch=3, width=12):
+    """Over ``x`` of shape [batch, N, 12], as torch exports a scatter along axis 1."""
+    text = f"""source = Gather(edges, zero) target = Gather(edges, one)
+        xj = Gather<axis = 1>(x, source) xi = Gather<axis = -2>(x, target) {body}
+        ids = Reshape(target, middle) like = Shape(m) index = Expand(ids, like)
+        outer = Shape<end = 2>(x) inner = Shape<start = 2>(m) size = Concat<axis = 0>(outer, inner)
+        zeros = ConstantOfShape(size)
+        y = ScatterElements<axis = 1, reduction = "{reduction}">(zeros, index, m)"""
+    weights = {"w": (24, 12), "row": (12,), "each": (3, 1, 12), "middle": np.array([1, -1, 1])}
+    weights |= {"heads": np.array([0, 0, 3, 4]), "bound": np.array([5]), "begin": np.array([1])}
+    inputs = f"float[{batch}, N, 12] x, int64[2, E] edges, float[E, 12] attr"
+    return layer(text, weights, inputs, f"float[{batch}, N, {width}] y", ends="")
+
+
+BATCHED = FEEDS | {"x": normal(3, 7, 12)}
+
+
+@pytest.mark.parametrize(
+    ("body", "reduction", "width"),
+    [
+        ("a = Add(xj, attr) b = Mul(a, each) m = Sub(b, row)", "add", 12),
+        ("c = Concat<axis = -1>(xi, xj) p = MatMul(c, w) m = LayerNormalization(p, row)", "max", 12),
+        ("a = Mul(xi, xj) h = Reshape(a, heads) m = ReduceSum<keepdims = 0>(h, last)", "min", 3),
+        ("a = Sub(xi, xj) s = Softmax(a) m = Slice(s, begin, bound, last)", "add", 4),
+        ("a = Sub(xi, xj) p, q = Split<axis = 2, num_outputs = 2>(a) m = Mul(p, q)", "add", 6),
+    ],
+    ids=["broadcasts", "product", "heads", "slice", "split"],
+)
+def test_edges_on_another_axis_move_to_the_front(body, reduction, width):
+    model = batched(body, reduction, width=width)
+    optimized = fused(model, BATCHED)
+    assert ours(optimized)["GroupEdges"] == 1 and not messages(model, "left")
+    many = BATCHED | {"edges": np.tile(FEEDS["edges"], 9), "attr": normal(360, 12)}
+    assert largest_tensor(optimized, many) <= 360 * 2
+    fused(model, BATCHED | {"edges": FEEDS["edges"][:, :0], "attr": normal(0, 12)})
+
+
+@pytest.mark.parametrize("step", ["Softmax<axis = 0>(a)", "Softmax<axis = 1>(a)", "CumSum(a, one)"])
+def test_work_across_the_batch_or_the_edges_keeps_its_axes(step):
+    fused(batched(f"a = Mul(xi, xj) b = {step} m = Mul(b, xj)"), BATCHED)
+
+
+def test_a_batch_of_any_size_gathers_as_it_scatters():
+    model = batched("m = Identity(xj)", batch="B")
+    optimized = segops.optimize(model)
+    assert ours(optimized) == {"GatherScatterReduce": 1}
+    assert_same(session(optimized).run(None, BATCHED), session(model).run(None, BATCHED), 1e-4)
+
+
+def test_transposes_around_rows_cancel():
+    """As torch exports ``x[:, source]`` and ``index_add_`` along axis 1."""
+    turn = "Transpose<perm = [1, 0, 2]>"
+    body = f"a = {turn}(xi) b = {turn}(xj) c = Mul(a, b) d = Tanh(c) m = {turn}(d)"
+    model = layer(body, None, INPUTS.replace("[N, 12]", "[N, 3, 4]"), "float[N, 3, 4] y")
+    assert operators(fused(model, FEEDS | {"x": normal(7, 3, 4)})) <= PLUMBING
 
 
 def test_a_long_chain_takes_several_programs():
@@ -300,6 +366,20 @@ def test_a_constant_index_is_grouped_in_advance(nodes):
         fused(model, {"x": normal(11, 12)})
         with pytest.raises(segops.InvalidInputError, match="at least the 7 segments"):
             session(optimized).run(None, {"x": normal(5, 12)})
+
+
+def test_copies_of_a_constant_index_are_grouped_once():
+    source, target = np.random.default_rng(0).integers(7, size=(2, 300))
+    body = " ".join(
+        f"j{k} = Gather(h{k}, source{k}) m{k} = Tanh(j{k}) "
+        f"h{k + 1} = ai.segops.ScatterReduce(m{k}, target{k}, count)"
+        for k in range(3)
+    )
+    weights = {f"{name}{k}": row for name, row in (("source", source), ("target", target)) for k in range(3)}
+    ends = "n = Shape<end = 1>(x) count = Squeeze(n) h0 = Neg(x)"
+    optimized = fused(layer(f"{body} y = Neg(h3)", weights, "float[7, 12] x", ends=ends), {"x": FEEDS["x"]})
+    programs = [node for node in optimized.graph.node if node.op_type == "MessagePassing" and node.input[0]]
+    assert len(programs) == 3 and len({(node.input[0], node.input[2]) for node in programs}) == 1
 
 
 @pytest.mark.parametrize(("row", "name"), [(0, "source"), (1, "index")])

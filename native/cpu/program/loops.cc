@@ -217,9 +217,10 @@ constexpr int kAccumulators = 12;
 template <int kVectors>
 void multiply_columns(const Step& step, const Rows* operands, float* to, Tile tile, int first) {
   constexpr int kRows = lesser(8, kAccumulators / kVectors);
-  const int depth = step.given_width, stride = step.stride, matrix_stride = greater(stride, kFloats);
+  const int depth = step.given_width, stride = step.stride;
+  const int matrix_stride = step.is_packed ? kVectors * kFloats : stride;
   const bool has_addend = step.arity > 1;
-  const float* const first_factors = step.numbers + first;
+  const float* const first_factors = step.numbers + first * (step.is_packed ? depth : 1);
   const Rows rows = operands[0], addends = operands[step.arity - 1];
   for (int r = 0; r < tile.rows; r += kRows) {
     const float* from[kRows];
@@ -247,12 +248,18 @@ void multiply_columns(const Step& step, const Rows* operands, float* to, Tile ti
   }
 }
 
+constexpr int kWidestPanel = kAccumulators / 6;
+
+// How many of the vectors that are `left` of a row the next panel of a matrix has.
+int panel_vectors(int left) {
+  return left <= greater(kWidestPanel, 3) ? left : left == 5 || left == 6 ? 3 : kWidestPanel;
+}
+
 void multiply(const Step& step, const Rows* operands, float* to, Tile tile) {
-  constexpr int kMost = kAccumulators / 6;
   constexpr std::array kParts{multiply_columns<1>, multiply_columns<2>, multiply_columns<3>,
-                              multiply_columns<kMost>};
+                              multiply_columns<kWidestPanel>};
   for (int first = 0, left = ceil_div(step.stride, kFloats); left > 0;) {
-    const int vectors = left <= greater(kMost, 3) ? left : left == 5 || left == 6 ? 3 : kMost;
+    const int vectors = panel_vectors(left);
     kParts[vectors - 1](step, operands, to, tile, first);
     first += vectors * kFloats, left -= vectors;
   }
@@ -310,6 +317,23 @@ Loop loop_for(const Step& step, const Step& operand) {
     default:
       return kElementwise[static_cast<size_t>(step.opcode) - kFirst];
   }
+}
+
+void pack_matrix(const Tensor& matrix, const Step& step, float* to) {
+  const int depth = step.given_width, width = step.width;
+  with_narrow_float_type(matrix.type, [&](auto element) {
+    const auto *from = matrix.as<decltype(element)>(), *end = from + int64_t{depth} * width;
+    for (int first = 0, left = ceil_div(width, kFloats); left > 0;) {
+      const int vectors = panel_vectors(left), columns = vectors * kFloats;
+      for (int k = 0; k < columns; k += kFloats) {
+        const auto is_inside = lane_numbers<float>() < width - first - k;
+        for (int row = 0; row < depth; ++row)
+          store(to + row * columns + k,
+                is_inside ? load_within(from + row * width + first + k, end) : Floats{});
+      }
+      to += depth * columns, first += columns, left -= vectors;
+    }
+  });
 }
 
 void copy_narrow(Rows from, int rows, int stride, float* to) {

@@ -13,6 +13,7 @@ constexpr int64_t kTileBytes = 64 << 10, kMostBytes = 512 << 10;
 // A fold reads up to a square of lanes past a register. The odd line keeps registers out of each other's
 // sets.
 constexpr int64_t kSpareFloats = kFloats * kFloats + kLineBytes / sizeof(float);
+constexpr int kNarrowestPacked = 64, kFewestPacked = 128;
 
 int whole_vectors(int width) { return ceil_div(width, kFloats) * kFloats; }
 
@@ -123,24 +124,34 @@ void join(std::vector<Step>& steps) {
   }
 }
 
-// A shared value repeats to fill its last vector. A matrix is read in place if its rows allow that.
+// A shared value repeats to fill its last vector.
 const float* numbers_of(Context& context, const MessagePlan& plan, const Step& step) {
-  const int rows = step.opcode == Opcode::kMatmul ? step.given_width : 1, stride = whole_vectors(step.width);
+  const int stride = whole_vectors(step.width);
   const Tensor* tensor = step.opcode == Opcode::kNumber ? nullptr : &plan.tensors[step.instruction->tensor];
-  if (step.opcode == Opcode::kMatmul && tensor->type == DType::kFloat32 && stride == step.width)
-    return tensor->as<float>();
-  float* numbers = aligned_floats(context, int64_t{rows} * stride + kFloats);
-  std::fill_n(numbers, int64_t{rows} * stride + kFloats, tensor ? 0 : step.instruction->number);
+  float* numbers = aligned_floats(context, stride + kFloats);
+  std::fill_n(numbers, stride + kFloats, tensor ? 0 : step.instruction->number);
   if (!tensor) return numbers;
   with_narrow_float_type(tensor->type, [&](auto element) {
     const auto* from = tensor->as<decltype(element)>();
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int k = 0; k < step.width; ++k) numbers[row * stride + k] = load_one(from++);
-    }
+    for (int k = 0; k < step.width; ++k) numbers[k] = load_one(from + k);
   });
-  for (int k = step.stride; step.opcode == Opcode::kShared && k < stride; ++k)
-    numbers[k] = numbers[k - step.stride];
+  for (int k = step.stride; k < stride; ++k) numbers[k] = numbers[k - step.stride];
   return numbers;
+}
+
+// In place, the rows of a wide matrix fall into few sets of the cache. Many rows repay a copy.
+void place_matrix(Context& context, const MessagePlan& plan, Step& step) {
+  const Tensor& matrix = plan.tensors[step.instruction->tensor];
+  const int64_t rows = step.level == Level::kEdge ? plan.edges : plan.count;
+  step.is_packed = matrix.type != DType::kFloat32 || step.width % kFloats != 0 ||
+                   (step.width >= kNarrowestPacked && rows >= kFewestPacked);
+  if (!step.is_packed) {
+    step.numbers = matrix.as<float>();
+    return;
+  }
+  float* panels = aligned_floats(context, int64_t{step.given_width} * whole_vectors(step.width));
+  pack_matrix(matrix, step, panels);
+  step.numbers = panels;
 }
 
 // What edges need of their segments comes before them, or between them if it follows from a reduction.
@@ -217,7 +228,8 @@ Steps::Steps(Context& context, const MessagePlan& plan) : all(listed(plan.progra
     Step& step = all[k];
     if (!uses[k]) continue;
     const bool is_product = step.opcode == Opcode::kMatmul;
-    if (step.level == Level::kShared || is_product) step.numbers = numbers_of(context, plan, step);
+    if (is_product) place_matrix(context, plan, step);
+    if (step.level == Level::kShared) step.numbers = numbers_of(context, plan, step);
     if (step.level == Level::kShared) continue;
     if (step.arity) step.loop = loop_for(step, all[step.operands[0]]);
     stages[static_cast<int>(step.stage)].push_back(k);

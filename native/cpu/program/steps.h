@@ -65,6 +65,7 @@ struct Step {
   const Window* windows = nullptr;
   bool is_splat = false;           // Each window takes a single column.
   const float* numbers = nullptr;  // A shared value, or a matrix with rows of whole vectors.
+  bool is_packed = false;          // The matrix is laid out by `pack_matrix`.
   int given_width = 0;             // That of the first operand.
 };
 
@@ -83,6 +84,9 @@ struct Steps {
 bool folds_flat(const Step& fold, const Step& operand);
 
 Loop loop_for(const Step& step, const Step& operand);
+
+// Copies a product's matrix as panels: the columns that one pass multiplies by, with their rows end to end.
+void pack_matrix(const Tensor& matrix, const Step& step, float* to);
 
 // Copies a table's rows into a register. It reads nothing at or past `end`.
 void copy_in(DType type, const void* table, const void* end, const int32_t* index, int rows, const Step& step,

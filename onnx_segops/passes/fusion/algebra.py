@@ -43,7 +43,7 @@ class Algebra(Terms):
     def _parts(self, term: Term, matrix: np.ndarray) -> dict[Term, np.ndarray]:
         pieces = list(_pieces(term, matrix.astype(np.float64), _MOST_STEPS))
         if not any(piece.name == "gather" for piece, _ in pieces) and any(
-            factors.size > LARGEST_MATRIX for _, factors in pieces
+            factors.size > self.largest_matrix for _, factors in pieces
         ):
             return {term: matrix}
         whole, parts = {piece for piece, _ in pieces}, dict[Term, np.ndarray]()
@@ -143,7 +143,8 @@ def _ends_in_product(term: Term, steps: int) -> bool:
         return False
     if term.name == "matmul":
         # The sum would be written for a large product, and may not fit a half type though the result does.
-        return bool(np.isfinite(term.detail).all()) and not (term.is_large_product and term.type in HALF)
+        may_overflow = term.detail.size > LARGEST_MATRIX and term.type in HALF
+        return bool(np.isfinite(term.detail).all()) and not may_overflow
     wide = [operand for operand in term.operands if operand.width == term.width and not operand.is_shared]
     if term.name == "mul":
         is_scale = len(wide) == 1 and all(

@@ -9,13 +9,16 @@ from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.nodes import kind, label, reads
-from onnx_segops.passes.fusion import scatters
+from onnx_segops.passes.fusion import edge_axis, scatters
 from onnx_segops.passes.fusion.region import MEASURES, Region
 from onnx_segops.passes.fusion.scheduling import Unit, schedule
 from onnx_segops.passes.fusion.translation import Translation
 from onnx_segops.passes.fusion.writing import Writer
 from onnx_segops.passes.rewrite import tidying
+from onnx_segops.passes.rewrite.driver import Rewriter
 from onnx_segops.passes.rewrite.editing import REPLACES, Names, release, substitute
+from onnx_segops.passes.rewrite.rule import Stage
+from onnx_segops.passes.rewrite.rules import REWRITES
 from onnx_segops.schemas import DOMAIN
 
 RULE = "message-passing"
@@ -24,6 +27,23 @@ TRIGGERS = frozenset(scatters.KINDS)
 
 
 def fuse(model: ir.Model, facts: Facts) -> list[Finding]:
+    return [*_move_edges_to_front(model, facts), *_fuse_rows(model, facts)]
+
+
+def _move_edges_to_front(model: ir.Model, facts: Facts) -> list[Finding]:
+    """The scatters that are then along rows become ours."""
+    if not (moved := edge_axis.move_to_front(model, facts)):
+        return []
+    tidying.remove_unneeded(model, facts)
+    rewriter = Rewriter(model, facts)
+    for stage in Stage:
+        if rewriter.sweep(rule for rule in REWRITES if rule.stage is stage):
+            tidying.remove_unneeded(model, facts)
+    findings = [Finding("rewrite", name, "the same, with the edges on axis 0", "edge-axis") for name in moved]
+    return findings + [found for found in rewriter.findings() if found.kind == "left" and found.node in moved]
+
+
+def _fuse_rows(model: ir.Model, facts: Facts) -> list[Finding]:
     """Goes round again while it replaces scatters, since rows that led to two may now lead to the other."""
     findings: dict[ir.Node, Finding] = {}
     while True:

@@ -87,6 +87,24 @@ class End:
         return self.rows <= (self.edges.size if isinstance(self.edges.size, int) else 256)
 
 
+class Indices:
+    """Reads indices. The first of several equal constants stands for them all, since an exporter that folds
+    constants writes a copy for each use.
+    """
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._constants = facts, dict[bytes, Vector]()
+
+    def read(self, value: ir.Value) -> Index:
+        index = read_index(self._facts, value)
+        return Index(self._first(index.given), frozenset(map(self._first, index.unless_equal)), index.loops)
+
+    def _first(self, vector: Vector) -> Vector:
+        if (array := vector.array(self._facts)) is None or array.dtype.kind != "i":
+            return vector
+        return self._constants.setdefault(array.astype(np.int64).tobytes(), vector)
+
+
 def read_index(facts: Facts, value: ir.Value) -> Index:
     return _read(facts, Vector(value), _MOST_STEPS)
 

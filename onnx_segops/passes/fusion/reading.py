@@ -12,7 +12,8 @@ from onnx import TensorProto
 from onnx_segops.passes.analysis.contents import CASTS
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import attribute, operands, optional
-from onnx_segops.passes.fusion.terms import Obstacle, Term, Terms
+from onnx_segops.passes.fusion.terms import LARGEST_EDGE_MATRIX, LARGEST_MATRIX, Obstacle, Term, Terms
+from onnx_segops.passes.patterns.scatters import OURS
 from onnx_segops.schemas.ops.message_passing import T
 from onnx_segops.schemas.program import MOST_AXES, WIDEST
 from onnx_segops.schemas.types import DTYPES, type_name
@@ -71,6 +72,10 @@ class Reading:
     rows_of: Callable[[ir.Value], Term]
     depth_of: Callable[[ir.Value], int]
     may_stretch: bool = False
+
+    def __post_init__(self) -> None:
+        is_on_edges = self.is_per_edge and self.node.op_type not in OURS
+        self.terms.largest_matrix = LARGEST_EDGE_MATRIX if is_on_edges else LARGEST_MATRIX
 
     @property
     def dims(self) -> Dims:

@@ -14,7 +14,7 @@ from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import attribute, kind, reads
 from onnx_segops.passes.analysis.sizes import Size, broadcast_parts
 from onnx_segops.passes.fusion import operators, scatters
-from onnx_segops.passes.fusion.edges import Edges, End, Index, read_index
+from onnx_segops.passes.fusion.edges import Edges, End, Index, Indices
 from onnx_segops.passes.fusion.reading import Reading, row_dims
 from onnx_segops.passes.fusion.scatters import Scatter
 from onnx_segops.passes.fusion.terms import Obstacle, Term, Terms
@@ -38,6 +38,7 @@ class Region:
 
     def __init__(self, graph: ir.Graph, facts: Facts, opset: int, excluded: Collection[Hashable]) -> None:
         self.graph, self.facts, self.opset = graph, facts, opset
+        self.indices = Indices(facts)
         self.members: set[ir.Node] = set()
         self.downstream: set[ir.Node] = set()
         self.obstacles: dict[ir.Node, str] = {}
@@ -74,7 +75,7 @@ class Region:
             wraps, drops = (
                 bool(attribute(scatter.node, name, 0)) for name in ("wrap_negative", "drop_negative")
             )
-            index = read_index(facts, scatter.index)
+            index = self.indices.read(scatter.index)
             if (key := (index, stated, wraps, drops)) in excluded:
                 continue
             if initial and stated is not None and (source := facts.source_of(stated, node)):

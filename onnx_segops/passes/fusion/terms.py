@@ -15,8 +15,10 @@ from onnx_segops.passes.analysis.sizes import Size
 from onnx_segops.passes.fusion.edges import Edges, End
 from onnx_segops.schemas.program import REDUCTIONS, WIDEST
 
-# A larger matrix does not stay in the cache beside a tile, so its product is left to onnxruntime.
+# A product with a larger matrix is left to onnxruntime. On the edges that costs two tensors of a row per
+# edge, so there a program takes any matrix that stays in the cache beside a tile.
 LARGEST_MATRIX = 128 * 128
+LARGEST_EDGE_MATRIX = 256 * 256
 SHARED = ("number", "constant", "shared")
 
 
@@ -50,24 +52,24 @@ class Term:
     cost: float = 0
     number: int = 0
     is_reused: bool = False
+    is_large_product: bool = False
 
     @property
     def is_shared(self) -> bool:
         return self.name in SHARED
-
-    @property
-    def is_large_product(self) -> bool:
-        return self.name == "matmul" and self.detail.size > LARGEST_MATRIX
 
 
 Operand = Term | float
 
 
 class Terms:
-    """Makes each distinct term once, of the element ``type`` that is set. ``all`` has operands first."""
+    """Makes each distinct term once, of the element ``type`` that is set. ``all`` has operands first.
+
+    A product is large if its matrix has more elements than the ``largest_matrix`` that is set.
+    """
 
     def __init__(self) -> None:
-        self.type = 0
+        self.type, self.largest_matrix = 0, LARGEST_MATRIX
         self.all: list[Term] = []
         self._known: dict[Hashable, Term] = {}
 
@@ -151,8 +153,8 @@ class Terms:
         rows = frozenset[Size]().union(*(operand.rows for operand in operands))
         term = Term(name, tuple(operands), detail, width, self.type, rows)
         term.cost = work + sum(operand.cost for operand in operands)
-        if term.is_large_product:
-            term.depth, term.cost = operands[0].depth + 1, math.inf
+        if name == "matmul" and detail.size > self.largest_matrix:
+            term.is_large_product, term.depth, term.cost = True, operands[0].depth + 1, math.inf
         else:
             placed = [operand for operand in operands if operand.place]
             term.place = max(placed, key=lambda operand: operand.depth).place if placed else None

@@ -11,7 +11,7 @@ from onnx_segops.graph.builder import Builder
 from onnx_segops.passes.analysis.nodes import attribute, kind, reads
 from onnx_segops.passes.fusion import operators, scatters
 from onnx_segops.passes.fusion.algebra import Algebra
-from onnx_segops.passes.fusion.edges import Edges, End, read_index
+from onnx_segops.passes.fusion.edges import Edges, End
 from onnx_segops.passes.fusion.reading import Reading, row_dims
 from onnx_segops.passes.fusion.region import MEASURES, Region
 from onnx_segops.passes.fusion.terms import Term
@@ -111,7 +111,9 @@ class Translation:
     def _end(self, node: ir.Node, table: ir.Value, index: ir.Value, wraps: bool = True) -> End:
         facts, edges = self._facts, self._region.heading[node]
         rows, target = facts[table].rows or 0, self._target(edges)
-        read, own = (read_index(facts, before_stretching(facts, value)) for value in (index, edges.value))
+        read, own = (
+            self._region.indices.read(before_stretching(facts, value)) for value in (index, edges.value)
+        )
         if read == own and rows in edges.counts:
             return target
         if (key := (edges, read, rows, wraps)) not in self._ends:
