@@ -16,6 +16,7 @@ def group_edges(
     drop_negative: int = 0,
     remove_loops: int = 0,
     add_loops: int = 0,
+    wrap_sources: int = 0,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The offsets, the order and the sources of the edges, sorted by ``index``."""
     if source is None or num_sources is None:

@@ -390,6 +390,28 @@ def test_a_bad_index_is_named(row, name):
         session(fused(layer(GATED))).run(None, FEEDS | {"edges": edges})
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_gather_does_not_make_a_scatter_count_from_the_end(backend):
+    body = "a = Add(xi, xj) m = Neg(a) y = ai.segops.ScatterReduce(m, target, count)"
+    edges = FEEDS["edges"] % [[-7], [7]]
+    optimized = fused(layer(body), FEEDS | {"edges": edges})
+    edges[1, 3] = -1
+    with pytest.raises(segops.InvalidInputError, match=r"index\[3\] is -1, expected an index in \[0, 7\)"):
+        session(optimized, backend).run(None, FEEDS | {"edges": edges})
+
+
+@pytest.mark.parametrize(("name", "value"), [("picks", -1), ("edges", -8), ("edges", 7)])
+def test_sources_that_count_from_the_end_beside_those_that_do_not(name, value):
+    body = """a = Add(xi, xj) m = Neg(a) p = ai.segops.ScatterReduce(m, target, count)
+        q = ai.segops.GatherScatterReduce(x, picks, target, count) y = Add(p, q)"""
+    feeds = FEEDS | {"edges": FEEDS["edges"] % [[-7], [7]], "picks": np.arange(40) % 7}
+    optimized = fused(layer(body, inputs=f"{INPUTS}, int64[E] picks"), feeds)
+    assert ours(optimized) == {"GroupEdges": 1, "MessagePassing": 1}
+    feeds[name].flat[3] = value
+    with pytest.raises(segops.InvalidInputError, match=rf"source\[., 3\] is {value}, expected"):
+        session(optimized).run(None, feeds)
+
+
 def test_a_graph_without_edges_or_nodes():
     for nodes in (7, 0):
         feeds = {"x": normal(nodes, 12), "edges": np.zeros((2, 0), np.int64), "attr": normal(0, 12)}

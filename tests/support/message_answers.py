@@ -44,6 +44,7 @@ def _grouping():
     yield case("no_sources", "GroupEdges", edges, i([0, 2, 3, 5, 5]), i32([1, 4, 3, 0, 2]))
     two = [i([1, -2]), i(2), i([[-1, 0], [-9, 8]]), i([3, 9])]
     yield grouping("two_rows_wrap", two, [0, 1, 2], [1, 0], [[0, 2], [8, 0]], wrap_negative=1)
+    yield grouping("sources_wrap", [i([1, 0]), *two[1:]], [0, 1, 2], [1, 0], [[0, 2], [8, 0]], wrap_sources=1)
     yield grouping("removes", edges, [0, 1, 2, 3, 3], [2, 1, 0], [1, 2, 1], remove_loops=1)
     yield grouping(
         "adds", edges, [0, 3, 5, 8, 9], [1, 4, 5, 3, 6, 0, 2, 7, 8], [0, 1, 0, 2, 1, 1, 2, 2, 3], add_loops=1

@@ -24,6 +24,7 @@ def _grouping():
     )
     rows = [index, None, i([[0, 8], [0, -3], [7, 0]]), i([9, 2, 1])]
     yield bad("source_rows", op, rows, "source[1, 1] is -3, expected an index in [-2, 2)", wrap_negative=1)
+    yield bad("only_sources_wrap", op, [i([-1]), i(1), i([-1]), i(1)], "index[0] is -1", wrap_sources=1)
     yield bad("source_of_dropped", op, [i([-1]), i(1), i([-2]), i(1)], "source[0] is -2", drop_negative=1)
     yield bad("after_a_loop", op, [i([7, 7]), i(2), i([7, 0]), i(2)], "index[1] is 7", **removes)
     yield bad("no_num_sources", op, [index, None, index], "come together")

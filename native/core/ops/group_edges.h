@@ -11,6 +11,7 @@ struct GroupEdges {
   bool drop_negative = false;
   bool remove_loops = false;
   bool add_loops = false;
-  template <class Reader> void read([[maybe_unused]] Reader& reader) { reader.flag("wrap_negative", wrap_negative); reader.flag("drop_negative", drop_negative); reader.flag("remove_loops", remove_loops); reader.flag("add_loops", add_loops); }
+  bool wrap_sources = false;
+  template <class Reader> void read([[maybe_unused]] Reader& reader) { reader.flag("wrap_negative", wrap_negative); reader.flag("drop_negative", drop_negative); reader.flag("remove_loops", remove_loops); reader.flag("add_loops", add_loops); reader.flag("wrap_sources", wrap_sources); }
 };
 }

@@ -38,7 +38,7 @@ struct GroupEdgesPlan {
       if (rows < loops || rows > kMost) {
         fail({element_name("num_sources", counts, row), " is ", rows, ", expected ", loops, " to ", kMost});
       }
-      sources.push_back(IndexRule::into("source", source, rows, op.wrap_negative));
+      sources.push_back(IndexRule::into("source", source, rows, op.wrap_negative || op.wrap_sources));
     }
     const Tensor& ids = call.input(op.kIndex);
     index = count ? IndexRule::into("index", ids, *count, op.wrap_negative)

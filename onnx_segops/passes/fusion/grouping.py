@@ -29,8 +29,10 @@ def group(
         vectors = [index.given, *([end.index.given for end in ends] or index.unless_equal - {index.given})]
     else:
         vectors = [_whole(facts, value) for value in (edges.value, *(end.value for end in ends))]
+    all_wrap = len(vectors) > 1 and all(end.wraps for end in ends)
     attributes = {
-        "wrap_negative": int(edges.wraps or any(end.wraps for end in ends)) or None,
+        "wrap_negative": int(edges.wraps) or None,
+        "wrap_sources": int(all_wrap and not edges.wraps) or None,
         "drop_negative": int(edges.drops) or None,
         "remove_loops": int(edits_loops and bool(index.unless_equal)) or None,
         "add_loops": int(edits_loops and index.loops is not None) or None,
@@ -46,6 +48,8 @@ def group(
             row if facts.declared.are_named_alike(length, edges.size) else op.Expand(row, op.Shape(target))
             for row, length in zip(rows, lengths, strict=True)
         ]
+    if not all_wrap:
+        rows = [_wrapped(op, row, end) if end.wraps else row for row, end in zip(rows, ends, strict=True)]
     source, counts = (rows[0], ends[0].count if ends else MOST) if rows else (None, None)
     if len(rows) > 1:
         source = op.Concat(*(op.Reshape(op.Cast(row, to=TensorProto.INT64), [1, -1]) for row in rows), axis=0)
@@ -81,6 +85,13 @@ def _written(op: Builder, facts: Facts, vector: Vector) -> ir.Value:
     if vector.row is not None:
         return op.Gather(vector.value, vector.row)
     return vector.value if facts[vector.value].rank == 1 else op.Reshape(vector.value, [-1])
+
+
+def _wrapped(op: Builder, row: ir.Value, end: End) -> ir.Value:
+    """Counts from the end, beside sources that may not. An index that is out of range keeps its value."""
+    row = op.Cast(row, to=TensorProto.INT64)
+    turned = op.Add(row, end.count)
+    return op.Where(op.Xor(op.Less(row, 0), op.Less(turned, 0)), turned, row)
 
 
 def _in_advance(

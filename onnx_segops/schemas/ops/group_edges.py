@@ -91,7 +91,7 @@ def _check_sources(call: Call, kept: np.ndarray) -> None:
     values, counts = call.inputs["source"].value, call.inputs["num_sources"].value
     if values is None or counts is None:
         return
-    lowest = -counts * call.attrs["wrap_negative"]
+    lowest = -counts * (call.attrs["wrap_negative"] or call.attrs["wrap_sources"])
     good = ~kept | ((values >= lowest[..., None]) & (values < counts[..., None]))
     if not good.all():
         row = np.unravel_index(np.argmin(good), good.shape)[:-1]
@@ -149,6 +149,7 @@ SIGNATURE = Signature(
         Attribute(
             "add_loops", "flag", 0, "With 1, an edge from i to i follows the others, for each i below N."
         ),
+        Attribute("wrap_sources", "flag", 0, "With 1, `wrap_negative` holds for `source` in any case."),
     ),
     rule=_shapes,
     since_version=2,
