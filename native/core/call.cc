@@ -26,7 +26,10 @@ OutputLimit machine_memory() {
 
 DType Call::output_type(size_t position) const {
   const OutputSpec& spec = signature_.output(position);
-  return spec.like < 0 ? only_type(spec.types) : inputs_[spec.like].type;
+  for (size_t i = 0; spec.like >= 0 && i < signature_.input_count; ++i) {
+    if (signature_.inputs[i].like == spec.like && input(i)) return input(i).type;
+  }
+  return only_type(spec.types);
 }
 
 void Call::check_output(size_t position, const Shape& shape) const {

@@ -21,6 +21,6 @@
 #include "core/ops/split_by_ref.h"
 #include "core/ops/unpack_segments.h"
 namespace segops {
-inline constexpr char kOpTableHash[] = "3cc59a0efce27fa9";
+inline constexpr char kOpTableHash[] = "71d021935eeda1bf";
 #define SEGOPS_FOR_EACH_OP(X) X(EmbeddingBag) X(EmbeddingBags) X(FarthestPoints) X(Fetch) X(GatherScatterReduce) X(GroupEdges) X(Interpolate) X(MergeSelectedRows) X(MessagePassing) X(Neighbors) X(PackSegments) X(ScatterReduce) X(ScatterSoftmax) X(SearchSorted) X(SegmentIds) X(SegmentMatMul) X(SegmentReduce) X(SegmentSoftmax) X(SplitByRef) X(UnpackSegments)
 }

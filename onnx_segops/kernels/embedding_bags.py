@@ -38,7 +38,8 @@ def embedding_bags(
             count = (len(joined) - 1) // len(tables)
             offsets = joined[k * count : (k + 1) * count + 1]
         parts[lookup.output].append(_bags(lookup, offsets, None if empty_values is None else empty_values[k]))
-    return tuple(np.hstack(section) for section in parts)
+    dtype = next((given.dtype for given in (weights, empty_values) if given is not None), np.float32)
+    return tuple(np.hstack(section).astype(dtype, copy=False) for section in parts)
 
 
 def _offsets(lookup: Lookup[np.ndarray]) -> np.ndarray:
@@ -54,7 +55,8 @@ def _bags(lookup: Lookup[np.ndarray], offsets: np.ndarray, empty_value: np.ndarr
     used, rows = np.unique(rows[kept], return_inverse=True)
     stored = lookup.table[used]
     table = rowwise.dequantize(stored, lookup.bits) if lookup.bits else stored.astype(np.float32, copy=False)
-    weights = None if lookup.weights is None else lookup.weights.ravel()[entries[kept]]
+    weights = None if lookup.weights is None else lookup.weights.ravel()[entries[kept]].astype(np.float32)
+    empty_value = None if empty_value is None else empty_value.astype(np.float32)
     return engine.reduce(
         table, rows, ids[kept], count, lookup.reduction, weights=weights, empty_value=empty_value
     )

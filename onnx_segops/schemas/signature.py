@@ -270,8 +270,10 @@ class Signature:
         bound = _check_inputs(specs, present)
         shapes = self.rule(Call(present, attrs, num_outputs, omitted_outputs))[:num_outputs]
         variables = [self.output(position).type for position in range(len(shapes))]
+        # Where all inputs of an output's type are omitted, it has the first that it may.
+        open_types = {spec.type for spec in specs if spec.name in present and spec.type.types[1:]}
         return [
-            Fact(variable.types[0] if len(variable.types) == 1 else bound.get(variable, UNKNOWN), shape)
+            Fact(bound.get(variable, UNKNOWN) if variable in open_types else variable.types[0], shape)
             for variable, shape in zip(variables, shapes, strict=True)
         ]
 

@@ -37,7 +37,7 @@ def merged(model, *expected):
 def test_a_concat_of_bags_is_one_node(axis):
     model = bags("float[N, 11] y", THREE + f"y = Concat<axis = {axis}>(c, a, b)")
     fast = merged(model)
-    assert [node.op_type for node in fast.graph.node] == ["EmbeddingBags"]
+    assert [node.op_type for node in fast.graph.node] == ["Constant", "EmbeddingBags"]
     assert messages(model, "rewrite") == ["ai.segops.EmbeddingBags (sum)"]
     assert_same(run_stock(segops.lower(fast), FEEDS), session(model).run(None, FEEDS))
 
@@ -97,7 +97,7 @@ def test_bags_that_are_read_in_other_ways(shape, body):
 
 def test_separate_bags_may_differ_in_count():
     fast = merged(bags("float[N, 4] a, float[M, 3] c", "a = Bag(A, k, n) c = Bag(C, k, m)"))
-    assert [list(node.output) for node in fast.graph.node] == [["a", "c"]]
+    assert [list(node.output) for node in fast.graph.node[1:]] == [["a", "c"]]
 
 
 def test_bags_that_depend_on_bags_come_later():
@@ -121,13 +121,13 @@ def test_bags_in_local_functions():
         Pool (t, i, s) => (r) { r = ai.segops.EmbeddingBag(t, i, s) }"""
     body = "a = local.Pool(A, k, n) b = local.Pool(B, k, n) y = Concat<axis = 1>(a, b)"
     fast = segops.optimize(model := bags("float[N, 8] y", body, functions=function))
-    assert [node.op_type for node in fast.graph.node] == ["EmbeddingBags"]
+    assert [node.op_type for node in fast.graph.node] == ["Constant", "EmbeddingBags"]
     assert_same(session(fast).run(None, FEEDS), session(model).run(None, FEEDS))
 
 
 def test_half_tables_round_as_before():
     model = bags("float16[N, 8] y", "g = Bag(G, k, n) h = Bag(H, grid) y = Concat<axis = 1>(g, h)")
-    assert operators(merged(model)) == {"EmbeddingBags", "Cast"}
+    assert operators(merged(model)) == {"Constant", "EmbeddingBags", "Cast"}
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,19 @@ def test_bags_are_the_same_on_any_number_of_threads(longest, index_type):
         (one,), (four,) = (session(model, threads=threads).run(None, feeds) for threads in (1, 4))
         np.testing.assert_array_equal(one, four)
         np.testing.assert_allclose(one, session(model, "python").run(None, feeds)[0], atol=1e-5 * longest)
+
+@pytest.mark.parametrize("precision", [None, "int8"])
+def test_merged_bags_survive_a_conversion_to_float16(precision):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    example = segops.models.EXAMPLES["dlrm"]
+    merged = segops.optimize(example.build(), quantize_tables=precision)
+    feeds = example.make_feeds(np.random.default_rng(0))
+    expected = session(merged).run(None, feeds)
+    half = convert_float_to_float16(merged, keep_io_types=True)
+    OnnxModel(half).topological_sort()
+    segops.check_model(half)
+    assert ours(half) == {"EmbeddingBags": 1}
+    for model in (half, segops.optimize(half), segops.lower(half)):
+        assert_same(session(model).run(None, feeds), expected, 1e-2)

@@ -60,6 +60,10 @@ def _answers():
     yield case("odd_scales", OP, inputs, f(terms).sum(1)[:, None].repeat(3, 1), bits=[4, 8], reduction="max")
     halves = [i([0] * 600), i([300, 300]), None, None, np.float16([[1000]]), np.array([[256]], BFLOAT16)]
     yield case("half_types", OP, halves, f([[300_000, 76_800]]))
+    for dtype in (np.dtype("e"), BFLOAT16):
+        typed = [*joined[:2], *(array.astype(dtype) for array in joined[2:4]), NARROW, INT8]
+        results = f([[11], [27]]).astype(dtype), f([[NAN] * 2, [-9, -21]]).astype(dtype)
+        yield case(f"{dtype}_results", OP, typed, *results, sections=[1, 1], bits=[0, 8])
 
 
 def _refusals():
@@ -108,6 +112,7 @@ def _refusals():
         ("float_ids", [*OWN, WIDE, f([0]), i([1])], "table 0: indices has type float32", {}),
         ("ids_rank", [*OWN, WIDE, i([[0]]), i([1])], "indices has shape [1, 1], expected rank 1", {}),
         ("weights", own([0, 1], [1, 1], f([1])), "table 1: weights has shape [1]", {"weighted": [0, 1]}),
+        ("half_weights", own([0, 1], [1, 1], np.float16([1, 1])), "expected float32", {"weighted": [0, 1]}),
         ("int_weights", own([0, 1], [1, 1], i([1, 1])), "weights has type int64", {"weighted": [0, 1]}),
     ]:
         yield bad(name, OP, inputs, error, **attrs)
@@ -138,8 +143,10 @@ def embedding_bags(d):
         offsets = np.append(0, np.cumsum(lengths))
         return d.index({"lengths": lengths, "offsets": offsets, "starts": offsets[:-1]}[encoding])
 
+    dtype = np.dtype(d.pick("f", "f", "f", "e", BFLOAT16))
+
     def weights(shape, is_product):
-        return d.rng.choice(f([1, -1] if is_product else [0.5, -1, 2, 0]), shape)
+        return d.rng.choice(f([1, -1] if is_product else [0.5, -1, 2, 0]), shape).astype(dtype)
 
     tensors, all_ids, all_lengths = [], [], []
     for code in reductions:
@@ -161,7 +168,8 @@ def embedding_bags(d):
         shared = [ids, segments(np.concatenate(all_lengths)), d.maybe(weights(ids.shape, 4 in reductions))]
     if count > 1 and d.pick(0, 1):
         attrs["sections"] = [1, count - 1]
-    return OP, [*shared, d.maybe(d.array((count,), np.dtype("f"))), *tensors], attrs
+    empties = d.array((count,), dtype)
+    return OP, [*shared, d.maybe(empties) if dtype == "f" else empties, *tensors], attrs
 
 
 CASES: list[Case] = [*_answers(), *_refusals()]

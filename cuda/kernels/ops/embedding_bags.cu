@@ -19,15 +19,15 @@ struct Table {
   const char* data;
   const void *indices, *segments;
   const int64_t* scanned;  // The offsets of the lengths, if they have had a scan.
-  const float *weights, *empty_value;
-  float* output;
+  const char *weights, *empty_value;
+  char* output;
   FaultRecord *bad_segment, *bad_index;
   int64_t rows, row_bytes, width, pitch, padding_row;
   int64_t total;   // Of the indices.
   int64_t stored;  // The values of `segments`. With [N, L] indices it is -1.
   int64_t first_bag, count;
   int first_block, check_blocks;
-  RowFormat format;
+  RowFormat format, result_format;  // The second is also that of the weights and the empty value.
   uint8_t reduction;
   bool has_lengths, wraps, has_wide_indices, has_wide_segments, is_aligned;
 };
@@ -40,6 +40,18 @@ struct Tables {
 
 SEGOPS_DEVICE int64_t value_at(const void* values, bool is_wide, int64_t i) {
   return is_wide ? static_cast<const int64_t*>(values)[i] : static_cast<const int32_t*>(values)[i];
+}
+
+SEGOPS_DEVICE float float_at(const void* values, RowFormat format, int64_t i) {
+  if (format == RowFormat::kFloat32) return static_cast<const float*>(values)[i];
+  if (format == RowFormat::kFloat16) return widen(static_cast<const Float16*>(values)[i]);
+  return widen(static_cast<const Bfloat16*>(values)[i]);
+}
+
+SEGOPS_DEVICE void set_float(void* values, RowFormat format, int64_t i, float value) {
+  if (format == RowFormat::kFloat32) static_cast<float*>(values)[i] = value;
+  if (format == RowFormat::kFloat16) static_cast<Float16*>(values)[i] = narrow<Float16>(value);
+  if (format == RowFormat::kBfloat16) static_cast<Bfloat16*>(values)[i] = narrow<Bfloat16>(value);
 }
 
 SEGOPS_DEVICE int64_t segment_value(const Table& table, int64_t i) {
@@ -180,7 +192,7 @@ SEGOPS_DEVICE double combined(Reduction reduction, double a, double b) {
 }
 
 // A warp's threads stand `across` side by side on a row, and the rest take turns at the rows.
-SEGOPS_DEVICE void pool_bag(const Table& table, int64_t begin, int64_t end, float* output) {
+SEGOPS_DEVICE void pool_bag(const Table& table, int64_t begin, int64_t end, int64_t place) {
   const auto reduction = static_cast<Reduction>(table.reduction);
   int across = 1;
   while (across < kWarp && across * kColumns < table.width) across *= 2;
@@ -201,7 +213,7 @@ SEGOPS_DEVICE void pool_bag(const Table& table, int64_t begin, int64_t end, floa
         int64_t row = value_at(table.indices, table.has_wide_indices, p);
         if (table.wraps && row < 0) row += table.rows;
         rows[k] = first + k * depth < end && row < table.rows && row != table.padding_row ? row : -1;
-        weights[k] = table.weights ? table.weights[p] : 1;
+        weights[k] = table.weights ? float_at(table.weights, table.result_format, p) : 1;
       }
       Columns values[kRowsAhead];
       with_decoder(table, column, [&](auto decode) {
@@ -229,9 +241,10 @@ SEGOPS_DEVICE void pool_bag(const Table& table, int64_t begin, int64_t end, floa
     SEGOPS_UNROLLED for (int c = 0; c < kColumns; ++c) {
       if (lane >= across || column + c >= table.width) continue;
       const double result = reduction == Reduction::kMean && count ? totals[c] / count : totals[c];
-      output[column + c] = count               ? static_cast<float>(result)
-                           : table.empty_value ? *table.empty_value
-                                               : default_empty_value(reduction);
+      const float value = count               ? static_cast<float>(result)
+                          : table.empty_value ? float_at(table.empty_value, table.result_format, 0)
+                                              : default_empty_value(reduction);
+      set_float(table.output, table.result_format, place + column + c, value);
     }
   }
 }
@@ -255,7 +268,7 @@ SEGOPS_KERNEL tables_kernel(const __grid_constant__ Tables<kCapacity> all) {
   const int64_t begin = has_lengths ? clamped(table, before) : stated_start(table, bag);
   const int64_t end =
       has_lengths ? clamped(table, before + length_of(table, bag)) : stated_start(table, bag + 1);
-  pool_bag(table, begin, end, table.output + (bag - table.first_bag) * table.pitch);
+  pool_bag(table, begin, end, (bag - table.first_bag) * table.pitch);
 }
 
 struct ScanLengths {
@@ -277,7 +290,7 @@ const int64_t* scan_if_many(Context& context, const SegmentsPlan& plan) {
   return offsets;
 }
 
-Table describe(const BagsPlan& plan, size_t k, float* output) {
+Table describe(const BagsPlan& plan, size_t k, char* output) {
   const Lookup& lookup = plan.tables[k];
   Table table{};
   table.data = lookup.table->as<char>();
@@ -289,9 +302,10 @@ Table describe(const BagsPlan& plan, size_t k, float* output) {
     table.has_lengths = lookup.segments->encoding == Encoding::kLengths;
     table.has_wide_segments = lookup.segments->values.wide;
   }
-  table.weights = lookup.weights ? lookup.weights->as<float>() : nullptr;
-  table.empty_value = plan.empty_values ? plan.empty_values + k : nullptr;
-  table.output = output ? output + lookup.column : nullptr;
+  table.weights = lookup.weights ? lookup.weights->as<char>() : nullptr;
+  table.empty_value = plan.empty_values ? plan.empty_values.as<char>() + k * size_of(plan.type) : nullptr;
+  table.output = output ? output + lookup.column * size_of(plan.type) : nullptr;
+  table.result_format = format_of(plan.type);
   table.rows = lookup.table->rows();
   table.row_bytes = lookup.row_bytes;
   table.width = lookup.width;
@@ -351,9 +365,9 @@ void launch_tables(Context& context, const std::vector<Table>& all) {
 
 void run(const EmbeddingBags& op, Context& context) {
   const BagsPlan plan(op, context.call);
-  std::vector<float*> outputs;
+  std::vector<char*> outputs;
   for (size_t k = 0; k < plan.shapes.size(); ++k) {
-    outputs.push_back(static_cast<float*>(context.call.output(k, plan.shapes[k])));
+    outputs.push_back(static_cast<char*>(context.call.output(k, plan.shapes[k])));
     if (!context.call.has_output(k)) fail({"output bags[", k, "] is missing"});
   }
   std::vector<tables::Table> all;

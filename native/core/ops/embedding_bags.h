@@ -6,8 +6,8 @@
 namespace segops {
 struct EmbeddingBags {
   enum : size_t { kIndices, kSegments, kWeights, kEmptyValues, kTensors };
-  static constexpr InputSpec kInputs[] = {{"indices", 0xc0, 0, true, false, 1, 1, false, false}, {"segments", 0xc0, 1, true, false, 1, 1, false, false}, {"weights", 0x2, 2, true, false, 1, 1, true, false}, {"empty_values", 0x2, 2, true, false, 1, 1, true, false}, {"tensors", 0x104c6, -1, false, true, 1, 2, true, false}};
-  static constexpr OutputSpec kOutputs[] = {{"bags", 0x2, -1, false, true}};
+  static constexpr InputSpec kInputs[] = {{"indices", 0xc0, 0, true, false, 1, 1, false, false}, {"segments", 0xc0, 1, true, false, 1, 1, false, false}, {"weights", 0x10402, 2, true, false, 1, 1, true, false}, {"empty_values", 0x10402, 2, true, false, 1, 1, true, false}, {"tensors", 0x104c6, -1, false, true, 1, 2, true, false}};
+  static constexpr OutputSpec kOutputs[] = {{"bags", 0x10402, 2, false, true}};
   static constexpr Signature kSignature{"EmbeddingBags", 2, kInputs, 5, kOutputs, 1};
   Reduction reduction = Reduction::kSum;
   Encoding encoding = Encoding::kLengths;

@@ -12,6 +12,11 @@ namespace segops {
 
 enum class RowFormat : uint8_t { kFloat32, kFloat16, kBfloat16, kInt8, kInt4 };
 
+inline RowFormat format_of(DType type) {
+  if (type == DType::kFloat32) return RowFormat::kFloat32;
+  return type == DType::kFloat16 ? RowFormat::kFloat16 : RowFormat::kBfloat16;
+}
+
 // Calls `f`, and puts the table's number before a refusal.
 template <class F>
 void in_table(int64_t number, F&& f) {
@@ -40,10 +45,14 @@ struct BagsPlan {
   std::vector<Lookup> tables;
   std::vector<Shape> shapes;
   bool is_joined;
-  const float* empty_values;
+  const Tensor& empty_values;
+  DType type;  // Of the results, the weights and the empty values.
 
   BagsPlan(const EmbeddingBags& op, const Call& call)
-      : is_joined(call.input(op.kIndices)), empty_values(call.input(op.kEmptyValues).as<float>()) {
+      : is_joined(call.input(op.kIndices)),
+        empty_values(call.input(op.kEmptyValues)),
+        type(empty_values ? empty_values.type : DType::kFloat32) {
+    if (call.input(op.kWeights)) type = call.input(op.kWeights).type;
     const int64_t count = count_tables(op, call);
     Lookup next{};
     if (is_joined) {
@@ -158,19 +167,15 @@ struct BagsPlan {
     if (lookup.width < 0)
       fail({"table has rows of ", table.shape[1], " bytes, expected at least ", bits, " (scale and bias)"});
     if (bits == 4 && __builtin_mul_overflow(lookup.width, 2, &lookup.width)) refuse_width();
-    lookup.format = bits == 8                       ? RowFormat::kInt8
-                    : bits == 4                     ? RowFormat::kInt4
-                    : table.type == DType::kFloat32 ? RowFormat::kFloat32
-                    : table.type == DType::kFloat16 ? RowFormat::kFloat16
-                                                    : RowFormat::kBfloat16;
+    lookup.format = bits == 8 ? RowFormat::kInt8 : bits == 4 ? RowFormat::kInt4 : format_of(table.type);
   }
 
-  static void read_inputs(Lookup& lookup, const Tensor* segments, Encoding encoding) {
+  void read_inputs(Lookup& lookup, const Tensor* segments, Encoding encoding) const {
     const Tensor& indices = *lookup.indices;
     require_index("indices", indices, segments ? 1 : 2);
     if (segments) require_index("segments", *segments, 1);
     if (const Tensor* weights = lookup.weights) {
-      if (weights->type != DType::kFloat32) fail({"weights has type ", weights->type, ", expected float32"});
+      if (weights->type != type) fail({"weights has type ", weights->type, ", expected ", type});
       require_rank("weights", *weights, indices.rank());
       require_shape("weights", *weights, indices.shape, "the shape of indices");
     }

@@ -103,6 +103,24 @@ void check_indices(const BagsPlan& plan, const std::vector<Runs>& runs, bool onl
   }
 }
 
+template <class From, class To>
+void convert(Context& context, const From* from, To* to, int64_t count) {
+  context.parallel_ranges(count, sizeof(float), [=](int64_t i, int64_t end) {
+    for (; i + kLanes<float> <= end; i += kLanes<float>) store(to + i, load(from + i));
+    for (; i < end; ++i) store_one(to + i, load_one(from + i));
+  });
+}
+
+// The tiles take and give float32 alone.
+const float* widened(Context& context, const Tensor& tensor) {
+  if (!tensor || tensor.type == DType::kFloat32) return tensor.as<float>();
+  float* const copy = context.scratch<float>(tensor.elements());
+  with_narrow_float_type(tensor.type, [&](auto element) {
+    convert(context, tensor.as<decltype(element)>(), copy, tensor.elements());
+  });
+  return copy;
+}
+
 struct Work {
   std::vector<Table> tables;  // Those that have something to write.
   Runs runs;
@@ -122,6 +140,8 @@ Work lay_out(Context& context, const BagsPlan& plan, const std::vector<Runs>& ow
   int64_t* const offsets = context.scratch<int64_t>(bags + 1);
   Work work{{}, {offsets, bags}, 0};
   work.tables.reserve(own.size());
+  const float *const empty_values = widened(context, plan.empty_values), *weights = nullptr;
+  const Tensor* last = nullptr;  // Neighbouring tables may share their weights.
   double cost = 0;
   int64_t bag = offsets[0] = 0;
   for (size_t k = 0; k < own.size(); ++k) {
@@ -130,11 +150,16 @@ Work lay_out(Context& context, const BagsPlan& plan, const std::vector<Runs>& ow
     const int64_t start = offsets[bag], shift = (own[k].offsets ? own[k].begin() : 0) - start;
     for (int64_t i = 1; i <= lookup.count; ++i)
       offsets[bag + i] = (own[k].offsets ? own[k].offsets[i] : i * lookup.indices->shape[1]) - shift;
+    if (const Tensor* given = lookup.weights) {
+      if (!last || last->data != given->data || last->shape != given->shape)
+        weights = widened(context, *given);
+      last = given;
+    }
     Table& table = work.tables.emplace_back(Table{
         lookup.table->as<char>(), lookup.table->rows(), lookup.row_bytes, lookup.width,
-        lookup.indices->indices(), lookup.weights ? lookup.weights->as<float>() : nullptr, shift,
-        lookup.padding_row, lookup.wraps, lookup.reduction,
-        plan.empty_values ? plan.empty_values[k] : static_cast<float>(default_empty_value(lookup.reduction)),
+        lookup.indices->indices(), lookup.weights ? weights : nullptr, shift, lookup.padding_row,
+        lookup.wraps, lookup.reduction,
+        empty_values ? empty_values[k] : static_cast<float>(default_empty_value(lookup.reduction)),
         outputs[lookup.output] + lookup.column, plan.shapes[lookup.output][1], bag, bag + lookup.count});
     choose_pool(table, lookup.format);
     if (table.rows * table.row_bytes > kCachedBytes) {
@@ -213,13 +238,22 @@ void run(const EmbeddingBags& op, Context& context) {
   const BagsPlan plan(op, context.call);
   const std::vector<Runs> runs = tables::read_all_runs(context, plan);
   float** const outputs = context.scratch<float*>(plan.shapes.size());
+  void** const results = context.scratch<void*>(plan.shapes.size());
+  const bool is_half = plan.type != DType::kFloat32;
+  const auto elements = [&](size_t k) { return plan.shapes[k][0] * plan.shapes[k][1]; };
   for (size_t k = 0; k < plan.shapes.size(); ++k) {
-    outputs[k] = static_cast<float*>(context.call.output(k, plan.shapes[k]));
+    results[k] = context.call.output(k, plan.shapes[k]);
     if (!context.call.has_output(k)) fail({"output bags[", k, "] is missing"});
+    outputs[k] = is_half ? context.scratch<float>(elements(k)) : static_cast<float*>(results[k]);
   }
   const tables::Work work = tables::lay_out(context, plan, runs, outputs);
   // Indices are checked as they are read, and scanned only if that fails.
   tables::check_indices(plan, runs, work.tables.empty() || tables::pool_all(context, work));
+  for (size_t k = 0; is_half && k < plan.shapes.size(); ++k) {
+    with_narrow_float_type(plan.type, [&](auto element) {
+      tables::convert(context, outputs[k], static_cast<decltype(element)*>(results[k]), elements(k));
+    });
+  }
 }
 
 }  // namespace segops::cpu::SEGOPS_ISA

@@ -32,10 +32,12 @@ def form(call: Call) -> list[ir.Value]:
             inputs["segments"] = op.Slice(bounds, op.Mul(count, k), op.Add(op.Mul(count, k + 1), 1))
             facts["segments"], attrs["encoding"] = Fact(TensorProto.INT64), "offsets"
         if "empty_values" in call.inputs:
-            inputs["empty_value"] = op.Gather(call.inputs["empty_values"], k)
+            inputs["empty_value"] = op.Gather(call.wide("empty_values"), k)
         bags = reduce_bags(Call(op, inputs, facts, attrs, 1), functools.partial(_decoded, op, lookup.bits))
         parts[lookup.output].append(bags)
-    return [op.Concat(*section, axis=1) for section in parts]
+    results = [op.Concat(*section, axis=1) for section in parts]
+    like = next((name for name in ("weights", "empty_values") if name in call.inputs), None)
+    return [call.narrow(result, like) if like else result for result in results]
 
 
 def _decoded(op: Builder, bits: int, rows: ir.Value) -> ir.Value:

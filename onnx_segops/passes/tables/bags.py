@@ -55,7 +55,8 @@ def results_of(node: ir.Node, facts: Facts) -> list[Result]:
     parts: list[list[Bags]] = [[] for _ in node.outputs]
     for lookup, empty in zip(tables, empties, strict=True):
         parts[lookup.output].append(Bags(lookup, float(empty)))
-    return list(map(Result, node.outputs, parts))
+    element_type = TensorProto.FLOAT if given is None else facts[given].element_type
+    return [Result(value, part, element_type) for value, part in zip(node.outputs, parts, strict=True)]
 
 
 def _of_one_table(node: ir.Node, facts: Facts) -> list[Result]:
@@ -95,8 +96,8 @@ def write(op: Builder, facts: Facts, sections: Sequence[Sequence[Bags]]) -> Sequ
         scalars = [as_float(e) if isinstance(e, ir.Value) else np.float32(e) for e in empties]
         empties = op.Concat(*(op.Reshape(scalar, [1]) for scalar in scalars), axis=0)
     else:
-        given, usual = np.array([empties, [empty_value(lookup.reduction) for lookup in tables]], np.float32)
-        empties = None if given.tobytes() == usual.tobytes() else given
+        # They are always given, so that the results' type follows when the model is converted to float16.
+        empties = np.array(empties, np.float32)
 
     def unless_all(default: int, values: list[int]) -> list[int] | None:
         return None if set(values) == {default} else values

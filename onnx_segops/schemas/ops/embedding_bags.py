@@ -39,7 +39,7 @@ FLOAT_TABLES = (TensorProto.FLOAT, *HALF)
 # By the bits of a value, the type of the scale and of the bias that end a quantized row.
 SCALE_TYPES: dict[int, np.dtype] = {8: np.dtype("<f4"), 4: np.dtype("<f2")}
 
-T = data_type((TensorProto.FLOAT,))
+T = data_type(FLOAT_TABLES)
 _ANY_PART = data_type((*FLOAT_TABLES, TensorProto.UINT8, *INDEX), "Tpart")
 
 
@@ -131,11 +131,11 @@ def _width(lookup: Lookup[Fact]) -> Dim:
     return (columns - tail) * 8 // bits
 
 
-def _check_own_inputs(lookup: Lookup[Fact]) -> None:
+def _check_own_inputs(lookup: Lookup[Fact], result_type: int) -> None:
     rank = 2 if lookup.segments is None else 1
     _require("indices", lookup.indices, INDEX, rank)
     _require("segments", lookup.segments, INDEX, 1)
-    _require("weights", lookup.weights, T.types, rank)
+    _require("weights", lookup.weights, T.types if result_type == UNKNOWN else [result_type], rank)
     if lookup.weights is not None:
         require_shape("weights", lookup.weights, lookup.indices.shape, "the shape of indices")
 
@@ -183,9 +183,10 @@ def _shapes(call: Call) -> list[Shape | None]:
         )
     if joined[3] is not None:
         require_shape("empty_values", joined[3], (len(tables),), "one per table")
+    result_type = next((fact.element_type for fact in joined[2:] if fact is not None), TensorProto.FLOAT)
     shared: Dim = None
     if is_joined:
-        _check_own_inputs(tables[0])
+        _check_own_inputs(tables[0], result_type)
         if isinstance(total := _count(tables[0]), int) and total % len(tables):
             raise InvalidInputError(
                 f"segments describes {total} bags, expected a multiple of {len(tables)} (the tables)"
@@ -199,7 +200,7 @@ def _shapes(call: Call) -> list[Shape | None]:
             with _in_table(k):
                 widths.append(_width(lookup))
                 if not is_joined:
-                    _check_own_inputs(lookup)
+                    _check_own_inputs(lookup, result_type)
                     if differ(own := _count(lookup), count):
                         raise InvalidInputError(f"has {own} bags, expected {count} (as the table before it)")
                     count = better_known(count, own)
@@ -212,7 +213,8 @@ def _shapes(call: Call) -> list[Shape | None]:
 
 SIGNATURE = Signature(
     "EmbeddingBags",
-    "EmbeddingBag on each of F tables, with the results side by side in float32.\n\n"
+    "EmbeddingBag on each of F tables, with the results side by side. They accumulate in float32, and have "
+    "the type of `weights` and `empty_values`, or float32 without those.\n\n"
     "With `indices` and `segments`, the lookups are joined as in a KeyedJaggedTensor: `segments` describes "
     "F × N bags, the first table's N first, and `tensors` holds the tables. Without them, each table in "
     "`tensors` is followed by its own indices, segments and weights, as `segmented` and `weighted` say. "
@@ -290,7 +292,7 @@ SIGNATURE = Signature(
             "weighted",
             "ints",
             None,
-            "Per table: 1 if its own inputs end with float32 weights, in the shape of its indices.",
+            "Per table: 1 if its own inputs end with weights, of the results' type and its indices' shape.",
             minimum=0,
             maximum=1,
         ),

@@ -174,8 +174,10 @@ void arrange_tables(Chooser& choose, EmbeddingBags& op, std::vector<Tensor>& inp
       op.padding_rows = std::vector<int64_t>();
   if (is_joined) inputs[op.kIndices] = steps({count * bags * length}, 0, 1, rows);
   if (is_joined) inputs[op.kSegments] = segments(count * bags);
+  constexpr DType kFloats[] = {DType::kFloat32, DType::kFloat16, DType::kBfloat16};
+  const DType result_type = kFloats[choose.below(3)];
+  if (result_type != DType::kFloat32) inputs[op.kEmptyValues] = make(result_type, {count});
   for (int64_t k = 0; k < count; ++k) {
-    constexpr DType kFloats[] = {DType::kFloat32, DType::kFloat16, DType::kBfloat16};
     const int64_t bits = op.bits->emplace_back(4 * choose.below(3));
     op.padding_rows->push_back(choose.below(2) - 1);
     inputs.push_back(
@@ -185,7 +187,7 @@ void arrange_tables(Chooser& choose, EmbeddingBags& op, std::vector<Tensor>& inp
         op.segmented->emplace_back(choose.below(2)) ? Shape{bags * length} : Shape{bags, length};
     inputs.push_back(steps(shape, 0, 1, rows));
     if (op.segmented->back()) inputs.push_back(segments(bags));
-    if (op.weighted->emplace_back(choose.below(2))) inputs.push_back(make(DType::kFloat32, shape));
+    if (op.weighted->emplace_back(choose.below(2))) inputs.push_back(make(result_type, shape));
   }
 }
 
