@@ -44,6 +44,8 @@ FUSED = {
     "paddle_message_passing_a": ["GatherScatterReduce"],
     "paddle_scatter_mean_a": ["ScatterReduce"],
     "variants/tf_attention_rows_18": ["GroupEdges", "MessagePassing", "MessagePassing"],
+    "variants/tf_attention_15": ["GroupEdges", "MessagePassing", "MessagePassing"],
+    "variants/tf_gine_13": ["GroupEdges", "MessagePassing"],
     "variants/tf_pna_15": ["GroupEdges", "MessagePassing"],
     "variants/tf_ragged_embed_15": ["EmbeddingBag"],
     "variants/tf_sorted_softmax_15": ["ScatterSoftmax"],
@@ -187,6 +189,14 @@ def test_version_1_drops_negative_ids_and_refuses_large_ones(tmp_path):
     feeds["ids"][0] = len(expected)
     with pytest.raises(segops.InvalidInputError, match=r"index\[0\]"):
         session(older).run(None, feeds)
+
+
+def test_edge_inputs_of_unrelated_names_may_hold_one_row_for_all():
+    name = "variants/tf_gine_13"
+    feeds, _ = recorded(name)["ordinary"]
+    for one in ("source", "e"):
+        given = feeds | {one: feeds[one][:1]}
+        assert_same(session(optimized(name)).run(None, given), run_stock(load(name), given), 1e-4)
 
 
 def test_attention_drops_an_edge_from_its_softmax_too():

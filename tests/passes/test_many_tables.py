@@ -176,6 +176,7 @@ def test_bags_are_the_same_on_any_number_of_threads(longest, index_type):
         np.testing.assert_array_equal(one, four)
         np.testing.assert_allclose(one, session(model, "python").run(None, feeds)[0], atol=1e-5 * longest)
 
+
 @pytest.mark.parametrize("precision", [None, "int8"])
 def test_merged_bags_survive_a_conversion_to_float16(precision):
     from onnxruntime.transformers.float16 import convert_float_to_float16

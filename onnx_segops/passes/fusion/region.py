@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import attribute, kind, reads
-from onnx_segops.passes.analysis.sizes import Size, broadcast_parts
+from onnx_segops.passes.analysis.sizes import Size, broadcast, broadcast_parts
 from onnx_segops.passes.fusion import operators, scatters
 from onnx_segops.passes.fusion.edges import Edges, End, Index, Indices
 from onnx_segops.passes.fusion.reading import Reading, row_dims
@@ -86,6 +86,11 @@ class Region:
             )
             edges = self.heading[node] = self.edges.setdefault(key, first)
             self.scatters[node] = scatter
+            # The scatter checks that these are equal, which tf2onnx's names for them do not show.
+            lengths = [facts[value].rows for value in scatter.per_edge]
+            for length in lengths:
+                if length is not None and not facts.declared.are_named_alike(length, edges.size):
+                    (edges.size,) = broadcast((edges.size,), (length,))
             if not scatter.is_softmax and (rows := facts[node.outputs[0]].rows) is not None:
                 edges.counts.add(rows)
 
