@@ -398,10 +398,12 @@ def noting_fakes(pairs: list[Any]) -> contextlib.AbstractContextManager[Any]:
     return mock.patch(".".join(_FROM_TENSOR), from_tensor)
 
 
+def share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.layout is b.layout is torch.strided and a.untyped_storage()._cdata == b.untyped_storage()._cdata
+
+
 def is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
-    if not (
-        a.layout is b.layout is torch.strided and a.untyped_storage()._cdata == b.untyped_storage()._cdata
-    ):
+    if not share_memory(a, b):
         return False
     return str((a.shape, a.stride(), a.storage_offset())) == str((b.shape, b.stride(), b.storage_offset()))
 
@@ -583,7 +585,8 @@ def completing_arithmetic() -> contextlib.AbstractContextManager[Any]:
     added: dict[str, Any] = {"int_truediv": operator.truediv}
     for function in math.trunc, math.floor, math.ceil, round:
         added[f"{function.__name__}_to_int"] = functools.partial(rounded, function)
-    return mock.patch.multiple(_PYTHON, **{name: staticmethod(f) for name, f in added.items()})
+    methods: dict[str, Any] = {name: staticmethod(f) for name, f in added.items()}
+    return mock.patch.multiple(_PYTHON, **methods)
 
 
 def as_traced(condition: torch.SymBool) -> Any:

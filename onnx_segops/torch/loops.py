@@ -1,4 +1,4 @@
-"""Python's loops over a dynamic number of items, whose results are stacked or concatenated.
+"""Python's loops over a dynamic number of items, whose results are stacked, concatenated or assigned.
 
 Such a loop is traced for a few rounds, each with a symbolic index. If the rounds do the same, and nothing
 passes from one to the next, one of them becomes the body of a Loop: see ``rolling.py``.
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from onnx_segops.torch import internals, registry
 from onnx_segops.torch.translations.nodes import Value, op
+from onnx_segops.torch.writes import Writes, places_of
 
 
 @torch.library.custom_op("segops_export::round", mutates_args=())
@@ -60,6 +61,7 @@ class _Loop:
     indices: list[Any]
     nodes: list[Any]
     is_collected: bool = False
+    start: Any = None  # The last node before its first round.
 
 
 class Loops:
@@ -69,12 +71,13 @@ class Loops:
         self.is_used = False
         self._value_of, self._visit = value_of, visit
         self._by_count: dict[Any, _Loop] = {}
+        self._writes: dict[Any, Writes] = {}
         self._starting: dict[Any, _Loop] = {}
         self._rounds: dict[torch.fx.Node, frozenset[torch.fx.Node]] = {}
 
     @property
     def any_uncollected(self) -> bool:
-        return not all(loop.is_collected for loop in self._by_count.values())
+        return bool(self._writes) or not all(loop.is_collected for loop in self._by_count.values())
 
     def use(self) -> Any:
         self.is_used = True
@@ -91,6 +94,7 @@ class Loops:
             if loop is not None and loop.count != count:
                 loop = None
         self._starting[here] = loop = loop or self._loop(count)
+        loop.start = next(iter(reversed(loop.nodes[0].graph.nodes)))
         yield loop.indices[0]
         self._starting.pop(here, None)
         yield from loop.indices[1:]
@@ -114,6 +118,25 @@ class Loops:
                 whole = COLLECT(list(results), loop.count, dim, is_stack)
                 return whole.movedim(0, dim).contiguous() if is_stack else whole  # type: ignore[no-any-return]
         return None
+
+    def assigned(self, x: Tensor, index: Any, value: Any) -> bool:
+        """Whether ``x[index] = value`` belongs to a round, and so has been taken care of."""
+        made = internals.node_of(x) if self._by_count else None
+        outer = [loop for loop in self._by_count.values() if made and made <= loop.start]
+        if not outer:
+            return False
+        places = places_of(x, index)
+        rounds = self._rounds_before(internals.node_of(places))
+        if not (loop := next((loop for loop in outer if rounds & {*loop.nodes}), None)):
+            return False
+        key = id(x), internals.model_place()
+        writes = self._writes.setdefault(key, Writes(x))
+        writes.add(places, value)
+        if len(writes.places) == len(loop.nodes) and not writes.is_target_used:
+            every, values = (self.collected(parts, 0, False) for parts in (writes.places, writes.values))
+            if every is not None and values is not None:
+                self._writes.pop(key).apply(every, values)
+        return True
 
     def _rounds_before(self, last: torch.fx.Node | None) -> frozenset[torch.fx.Node]:
         if last is not None and last not in self._rounds:

@@ -52,6 +52,17 @@ def test_a_number_from_data_as_a_bound_and_then_as_a_size():
 
 
 @slow
+def test_assigning_at_an_index_from_data():
+    def assigned(x, i):
+        out = x.new_zeros(10, 2)
+        out[i[0]], out[i[-1], 1], out[-1 - int(i[0])] = x[0], 5, 2
+        out[i.max()] += 1
+        return out
+
+    check_export(assigned, *((R(len(i), 2), T(i)) for i in ([0, 1, 2], [3, 9, 9, 4], [1])))
+
+
+@slow
 def test_small_constants_stay():
     check_export(lambda x: ((x.relu() + 1e-15).log(), x / (x.relu() + 1e-9)), (R(9),), (R(20),))
 

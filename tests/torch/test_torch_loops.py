@@ -43,6 +43,19 @@ def test_loops_over_chunks():
     assert check_export(chunks, *batches)["Loop"] == 2
 
 
+def test_loops_that_assign_and_sum():
+    def padded(x, lengths):
+        out = x.new_full((len(lengths), int(lengths.max()), 2), -1)
+        mask, last = torch.zeros(out.shape[:2], dtype=torch.bool), x.new_zeros(2, 2)
+        for k, part in enumerate(x.split(lengths.tolist())):
+            out[k, : len(part)] = part
+            mask[k, : lengths[k]] = True
+            last[k % 2] = part.sum(0)
+        return out, mask, last, sum(part.sum(0).sin() for part in x.split(lengths.tolist()))
+
+    assert check_export(padded, *((R(sum(n), 2), T(n)) for n in LENGTHS))["Loop"]
+
+
 def test_segments_that_python_drops_beyond_the_example():
     module = Function(lambda x, ids: torch.stack([x[ids == g].sum(0) for g in range(ids.max() + 1)][:5]))
     model = exported(module, (R(4, 2), T([0, 1, 1, 2])))
@@ -51,6 +64,14 @@ def test_segments_that_python_drops_beyond_the_example():
 
 def truncated(x):
     return torch.stack([row * 2 for row in x][:5])
+
+
+def read_back(x):
+    """A stale row would give the same on any usual input."""
+    out = x.clone()
+    for k in range(1, len(x)):
+        out[k] = x[k] * 2 + (out[k - 1] > 1000)
+    return out
 
 
 def carried(x):
@@ -67,7 +88,7 @@ def counted(x):
 
 
 @pytest.mark.parametrize(
-    "function", [carried, truncated, pytest.param(counted, marks=pytest.mark.exhaustive)]
+    "function", [carried, truncated, read_back, pytest.param(counted, marks=pytest.mark.exhaustive)]
 )
 def test_rounds_that_depend_on_others_fix_their_number(function):
     module = Function(function)

@@ -93,7 +93,7 @@ def _median(_: Any, input: Tensor, dim: int | None = None, keepdim: bool = False
     place = torch.where(nans > 0, x.shape[axis] - nans, (x.shape[axis] - 1) // 2)
     found = [part.gather(axis, place) for part in (ordered, order)]
     found = found if keepdim else [part.squeeze(axis) for part in found]
-    return found[0] if dim is None else torch.return_types.median(found)
+    return found[0] if dim is None else torch.return_types.median((found[0], found[1]))
 
 
 @decomposes(torch.ops.aten.amax.default)

@@ -1,6 +1,7 @@
 """Iterating over a dynamic axis, and putting the results together."""
 
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -54,12 +55,21 @@ replaces(torch.cat, torch.concat, torch.concatenate)(_joining(False))
 
 
 @replaces(Tensor.__setitem__)
-def _assign(original: Any, x: Tensor, index: Any, value: Any) -> Any:
-    """torch would fix the bounds of a slice that are tensors."""
+def _assign(original: Any, x: Tensor, index: Any, value: Any) -> None:
+    """torch would fix an index, or the bounds of a slice, that are 0-D tensors."""
 
     def symbolic(item: Any) -> Any:
+        if isinstance(item, Tensor) and not item.ndim and item.dtype in (torch.int32, torch.int64):
+            return item.item()
         if not isinstance(item, slice):
             return item
         return slice(*(n.item() if isinstance(n, Tensor) else n for n in (item.start, item.stop, item.step)))
 
-    return original(x, tuple(map(symbolic, index)) if isinstance(index, tuple) else symbolic(index), value)
+    index = tuple(map(symbolic, index)) if isinstance(index, tuple) else symbolic(index)
+    if (current := loops.CURRENT.get()) and current.assigned(x, index, value):
+        return
+    items = index if isinstance(index, tuple) else (index,)
+    is_view = all(isinstance(item, int | torch.SymInt | slice | EllipsisType | None) for item in items)
+    if is_view and any(isinstance(item, torch.SymInt) for item in items):
+        x, index = internals.call_as_traced(Tensor.__getitem__, x, index), ...
+    original(x, index, value)

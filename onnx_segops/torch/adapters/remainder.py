@@ -12,4 +12,4 @@ def _remainder(x: torch.Tensor, other: Any) -> Any:
     if not isinstance(other, torch.SymInt | torch.SymFloat):
         return NotImplemented
     dtype = torch.result_type(x, 1 if isinstance(other, torch.SymInt) else 1.0)
-    return x.remainder(x.new_full((), other, dtype=dtype))
+    return x.remainder(x.new_full((), other, dtype=dtype))  # type: ignore[arg-type]

@@ -52,7 +52,10 @@ def _allclose(_: Any, *args: Any, **kwargs: Any) -> bool:
 @during_export
 def _more_methods() -> contextlib.AbstractContextManager[Any]:
     """``np.sqrt(n)`` and ``divmod(n, 2)`` look for these."""
-    methods = {"sqrt": lambda n: torch.sym_float(n) ** 0.5, "__divmod__": lambda a, b: (a // b, a % b)}
+    methods: dict[str, Any] = {
+        "sqrt": lambda n: torch.sym_float(n) ** 0.5,
+        "__divmod__": lambda a, b: (a // b, a % b),
+    }
     return mock.patch.multiple(torch.SymInt, create=True, **methods)
 
 
