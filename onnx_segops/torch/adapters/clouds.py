@@ -38,6 +38,12 @@ def _pairs(x: Tensor, y: Tensor, ptr_x: Any, ptr_y: Any, cosine: bool = False, *
     return FUNCTIONS["neighbors"](points, queries, ptr_x, ptr_y, encoding="offsets", **attrs)
 
 
+def _as_tensor(number: Any, dtype: torch.dtype) -> Tensor:
+    return (
+        number.detach().to(dtype) if isinstance(number, Tensor) else torch.scalar_tensor(number, dtype=dtype)
+    )
+
+
 def _fixed(number: Any) -> int:
     """The model checks on each run that it is the same."""
     with internals.asked_by_the_model():
@@ -87,7 +93,7 @@ def _radius(
     ignore_same_index: bool = False,
 ) -> Tensor:
     if isinstance(r, Tensor | torch.SymFloat | torch.SymInt):  # The operator's is an attribute.
-        unit = r.detach().double() if isinstance(r, Tensor) else torch.scalar_tensor(r, dtype=torch.float64)
+        unit = _as_tensor(r, torch.float64)
         scaled = x.double() / unit
         x, y, r = scaled, scaled if y is x else y.double() / unit, 1
     attrs: dict[str, Any] = {"radius": abs(float(r)), "skip_self": int(ignore_same_index)}
@@ -113,7 +119,7 @@ def _fps(_: Any, src: Tensor, ptr: Any, ratio: Any = 0.5, random_start: bool = T
         )
     points = _coordinates(src)
     if isinstance(ratio, torch.SymFloat) or (not isinstance(ratio, Tensor) and ratio > 1):
-        ratio = torch.scalar_tensor(ratio, dtype=torch.float32)
+        ratio = _as_tensor(ratio, torch.float32)
     if not isinstance(ratio, Tensor):
         return FUNCTIONS["farthest_points"](points, ptr, ratio=float(ratio), encoding="offsets")
     ptr = _whole(src) if ptr is None else ptr
