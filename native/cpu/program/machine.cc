@@ -49,7 +49,7 @@ Machine::Machine(const Job& job)
     if (!is_load(step.opcode)) continue;
     const Tensor& table = job.plan.tensors[step.instruction->tensor];
     // A small table stays in the cache.
-    if (table.bytes() < 256 << 10) continue;
+    if (step.numbers || table.bytes() < 256 << 10) continue;
     const int64_t size = size_of(type_), reach = size == 4 ? step.stride : greater(step.stride, kFloats);
     streams_.push_back({address(table.data), step.width * size, reach * size, index_of(job.plan, step)});
   }
@@ -181,8 +181,10 @@ void Machine::load(int k, int64_t first_row, const int32_t* index, int rows) {
   const Tensor& tensor = job_.plan.tensors[step.instruction->tensor];
   const int64_t row_bytes = step.width * (type_ == DType::kFloat32 ? 4 : 2), left = tensor.rows() - first_row;
   const char* table = tensor.as<char>() + first_row * row_bytes;
-  if (type_ == DType::kFloat32 && (left - greatest(index, rows) - 1) * step.width >= kFloats) {
-    values_[k] = {reinterpret_cast<const float*>(table), index, step.width};
+  if (step.numbers ||
+      (type_ == DType::kFloat32 && (left - greatest(index, rows) - 1) * step.width >= kFloats)) {
+    values_[k] = step.numbers ? Rows{step.numbers, index, step.stride}
+                              : Rows{reinterpret_cast<const float*>(table), index, step.width};
     if (step.stride >= kFloats) return;
     copy_narrow(values_[k], rows, step.stride, register_of(k));
   } else {

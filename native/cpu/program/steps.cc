@@ -154,6 +154,17 @@ void place_matrix(Context& context, const MessagePlan& plan, Step& step) {
   step.numbers = panels;
 }
 
+// Nearly every tile reads the last row of a short table, and would have to copy all its rows. So the table is
+// copied instead, with room after it. Null for any other table.
+const float* short_table(Context& context, const MessagePlan& plan, const Step& step) {
+  const Tensor& table = plan.tensors[step.instruction->tensor];
+  if (table.rows() > kMostRows || table.rows() >= plan.edges) return nullptr;
+  float* rows = aligned_floats(context, table.rows() * step.stride + kSpareFloats);
+  copy_in(table.type, table.data, table.as<char>() + table.bytes(), in_order(),
+          static_cast<int>(table.rows()), step, rows);
+  return rows;
+}
+
 // What edges need of their segments comes before them, or between them if it follows from a reduction.
 void assign_stages(std::vector<Step>& steps, const std::vector<int>& uses) {
   for (Step& step : steps) {
@@ -228,6 +239,7 @@ Steps::Steps(Context& context, const MessagePlan& plan) : all(listed(plan.progra
     Step& step = all[k];
     if (!uses[k]) continue;
     const bool is_product = step.opcode == Opcode::kMatmul;
+    if (step.opcode == Opcode::kSource) step.numbers = short_table(context, plan, step);
     if (is_product) place_matrix(context, plan, step);
     if (step.level == Level::kShared) step.numbers = numbers_of(context, plan, step);
     if (step.level == Level::kShared) continue;

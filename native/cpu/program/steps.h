@@ -64,7 +64,7 @@ struct Step {
   const int* columns = nullptr;  // That the step picks from its operand, or a sum from its weight.
   const Window* windows = nullptr;
   bool is_splat = false;           // Each window takes a single column.
-  const float* numbers = nullptr;  // A shared value, or a matrix with rows of whole vectors.
+  const float* numbers = nullptr;  // A shared value, a matrix with rows of whole vectors, or a short table.
   bool is_packed = false;          // The matrix is laid out by `pack_matrix`.
   int given_width = 0;             // That of the first operand.
 };
