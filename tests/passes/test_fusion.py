@@ -368,6 +368,22 @@ def test_a_constant_index_is_grouped_in_advance(nodes):
             session(optimized).run(None, {"x": normal(5, 12)})
 
 
+@pytest.mark.parametrize("length", ["E", "F"])
+def test_weights_that_a_mask_picks_are_compressed(length):
+    ends = """all_sources = Gather(edges, zero) all_targets = Gather(edges, one)
+        is_loop = Equal(all_sources, all_targets) keep = Not(is_loop) found = NonZero(keep)
+        places = Transpose(found) source = GatherND(all_sources, places)
+        target = GatherND(all_targets, places) w = GatherND(weights, places)
+        n = Shape<end = 1>(x) count = Squeeze(n) xj = Gather(x, source)"""
+    body = "wave = Cos(w) scale = Unsqueeze(wave, second) a = Mul(xj, scale) m = Tanh(a)"
+    model = layer(body, None, f"{INPUTS}, float[{length}] weights", ends=ends)
+    feeds = FEEDS | {"edges": FEEDS["edges"] % 7, "weights": normal(40)}
+    optimized = fused(model, feeds)
+    assert ("NonZero" not in operators(optimized)) == (length == "E")
+    with pytest.raises(Exception, match=r"cannot be reshaped|invalid index"):
+        session(optimized).run(None, feeds | {"weights": normal(20)})
+
+
 def test_copies_of_a_constant_index_are_grouped_once():
     source, target = np.random.default_rng(0).integers(7, size=(2, 300))
     body = " ".join(

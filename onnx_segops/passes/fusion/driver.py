@@ -9,7 +9,7 @@ from onnx_segops.graph.versions import import_domain
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.findings import Finding
 from onnx_segops.passes.analysis.nodes import kind, label, reads
-from onnx_segops.passes.fusion import edge_axis, scatters
+from onnx_segops.passes.fusion import edge_axis, masks, scatters
 from onnx_segops.passes.fusion.region import MEASURES, Region
 from onnx_segops.passes.fusion.scheduling import Unit, schedule
 from onnx_segops.passes.fusion.translation import Translation
@@ -27,7 +27,10 @@ TRIGGERS = frozenset(scatters.KINDS)
 
 
 def fuse(model: ir.Model, facts: Facts) -> list[Finding]:
-    return [*_move_edges_to_front(model, facts), *_fuse_rows(model, facts)]
+    findings = [*_move_edges_to_front(model, facts), *_fuse_rows(model, facts)]
+    if any(finding.kind == "rewrite" for finding in findings):
+        masks.compress(model, facts)
+    return findings
 
 
 def _move_edges_to_front(model: ir.Model, facts: Facts) -> list[Finding]:

@@ -97,8 +97,8 @@ class _Twins:
                     replacements[value] = op.Transpose(twin, perm=_from_front(axis, rank))
         for node, scatter in self._plan.transposes.items():
             order = _order_of(facts, node)
-            if twin := self._moved.get((facts.same(operands(node)[0]), order[0], len(order))):
-                replacements[node.outputs[0]] = op.Identity(twin)
+            if moved := self._moved.get((facts.same(operands(node)[0]), order[0], len(order))):
+                replacements[node.outputs[0]] = op.Identity(moved)
                 self._plan.scatters.append(scatter)
         self._plan.graph.extend(op.nodes)
         return replacements

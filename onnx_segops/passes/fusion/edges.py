@@ -119,8 +119,8 @@ def _read(facts: Facts, vector: Vector, steps: int) -> Index:
             index = _read(facts, first, steps - 1)
             if index.loops is None and (loops := _counted(facts, second, steps)) is not None:
                 return replace(index, loops=loops)
-        if (picked := _picked(facts, vector.value, axis)) is not None:
-            given, pair = _plain(facts, replace(vector, value=picked[0])), _unequal(facts, picked[1])
+        if (found := picked(facts, vector.value, axis)) is not None:
+            given, pair = _plain(facts, replace(vector, value=found[0])), _unequal(facts, found[1])
             if given in pair:
                 return Index(given, pair)
     return Index(vector)
@@ -163,7 +163,7 @@ def _counted(facts: Facts, vector: Vector, steps: int) -> Size | None:
     return shape[-1] if found == {shape[-1]} and len(parts) < 3 else None
 
 
-def _picked(facts: Facts, value: ir.Value, axis: int) -> tuple[ir.Value, ir.Value] | None:
+def picked(facts: Facts, value: ir.Value, axis: int) -> tuple[ir.Value, ir.Value] | None:
     """The tensor and the mask, if ``value`` keeps the places along its last axis where that holds."""
     if node := facts.made_by(value, "Compress"):
         whole, mask = operands(node)
