@@ -102,6 +102,17 @@ def test_every_backend_and_the_standard_forms_agree(backend):
         assert_same(run_stock(standard, FEEDS), expected, 1e-4)
 
 
+def test_scatters_share_a_grouping_though_only_one_takes_negative_indices():
+    model = layer("s = Add(xi, attr) weight = ai.segops.ScatterSoftmax(s, target, count) m = Mul(weight, xj)")
+    optimized = segops.optimize(model)
+    assert ours(optimized) == {"GroupEdges": 1, "MessagePassing": 1}
+    feeds = FEEDS | {"edges": np.stack([FEEDS["edges"][0], FEEDS["edges"][1] % 7])}
+    assert_same(session(optimized).run(None, feeds), session(model).run(None, feeds), 1e-4)
+    for refusing in (model, optimized):
+        with pytest.raises(segops.InvalidInputError, match=r"index\[\d+\] is -"):
+            session(refusing).run(None, FEEDS)
+
+
 def test_several_reductions_share_one_pass():
     reductions = [
         f'{kind}s = ai.segops.ScatterReduce<wrap_negative = 1, reduction = "{kind}">(m, target, count)'

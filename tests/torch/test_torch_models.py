@@ -45,8 +45,8 @@ def test_two_convolutions(kind):
         lambda a, b, x, edges: b(a(x, edges).relu(), edges), *(CONVOLUTIONS[kind]() for _ in "ab")
     )
     ops = check_export(module, graph(7, 23), graph(40, 30), graph(3, 0), graph(1, 1), graph(0, 0))
-    # The layers share one grouping. GCN may take another for its degrees.
-    assert 1 <= ops["segops.GroupEdges"] <= 1 + (kind == "gcn") and ops["segops.MessagePassing"] >= 2
+    assert ops["segops.GroupEdges"] == 1 and ops["segops.MessagePassing"] >= 2
+    assert not ops["segops.ScatterSoftmax"]
     assert_no_standard_scatter(ops)
 
 

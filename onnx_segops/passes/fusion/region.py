@@ -76,7 +76,7 @@ class Region:
                 bool(attribute(scatter.node, name, 0)) for name in ("wrap_negative", "drop_negative")
             )
             index = self.indices.read(scatter.index)
-            if (key := (index, stated, wraps, drops)) in excluded:
+            if (key := (index, stated, wraps and drops, drops)) in excluded:
                 continue
             if initial and stated is not None and (source := facts.source_of(stated, node)):
                 initial = source.value if source.is_axis and source.position == 0 else initial
@@ -85,6 +85,7 @@ class Region:
                 name, index, scatter.index, initial or count, initial is not None, wraps, drops, size
             )
             edges = self.heading[node] = self.edges.setdefault(key, first)
+            edges.wraps &= wraps  # What one scatter refuses, the model does.
             self.scatters[node] = scatter
             # The scatter checks that these are equal, which tf2onnx's names for them do not show.
             lengths = [facts[value].rows for value in scatter.per_edge]
