@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+import onnx_segops.torch as st
 from tests.torch.exporting import Function, assert_matches, check_export
 from tests.torch.test_torch_sizes import assert_refuses, exported
 
@@ -95,3 +96,16 @@ def test_rounds_that_depend_on_others_fix_their_number(function):
     model = exported(module, (R(3, 2),))
     assert_matches(model, module, (R(3, 2),))
     assert [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim] == [3, 2]
+
+
+def test_the_parts_of_a_split_are_views():
+    def centred(x, lengths):
+        y = x * 2
+        for part in y.split(lengths.tolist()):
+            part -= part.sum(0)
+        return y
+
+    batches = [(R(sum(n), 2), T(n)) for n in ([2, 3, 4], [5, 0, 1])]
+    with pytest.warns(UserWarning, match="holds only"):
+        model = st.export(Function(centred), batches[0], verbose=False).model_proto
+    assert_matches(model, Function(centred), *batches)
