@@ -113,6 +113,15 @@ def test_scatters_share_a_grouping_though_only_one_takes_negative_indices():
             session(refusing).run(None, FEEDS)
 
 
+def test_a_chunk_whose_width_is_rounded_up():
+    """As the legacy exporter writes it."""
+    model = layer(
+        """width = Shape<start = 1>(xj) unit = Constant<value_ints = [1]>() pair = Constant<value_ints = [2]>()
+        more = Add(width, unit) half = Div(more, pair) part = Slice(xj, half, width, unit) m = Tanh(part)"""
+    )
+    assert ours(fused(model)) == {"GroupEdges": 1, "MessagePassing": 1}
+
+
 def test_several_reductions_share_one_pass():
     reductions = [
         f'{kind}s = ai.segops.ScatterReduce<wrap_negative = 1, reduction = "{kind}">(m, target, count)'

@@ -44,11 +44,17 @@ def _greatest(*items: Size) -> Size | None:
     return next((a for a in items if all(sizes.never_negative(a - b) for b in items)), None)
 
 
+def _divided(a: Size, b: Size) -> Size | None:
+    if isinstance(a, int) and isinstance(b, int) and a >= 0 and b > 0:
+        return a // b
+    return sizes.quotient(a, b)
+
+
 _ELEMENTWISE: dict[str, Callable[..., Size | None]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
-    "Div": sizes.quotient,
+    "Div": _divided,
     "Abs": lambda a: a if sizes.never_negative(a) else None,
     "Not": lambda a: 1 - a,
     "Less": _less,
