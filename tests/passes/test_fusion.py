@@ -116,8 +116,9 @@ def test_scatters_share_a_grouping_though_only_one_takes_negative_indices():
 def test_a_chunk_whose_width_is_rounded_up():
     """As the legacy exporter writes it."""
     model = layer(
-        """width = Shape<start = 1>(xj) unit = Constant<value_ints = [1]>() pair = Constant<value_ints = [2]>()
-        more = Add(width, unit) half = Div(more, pair) part = Slice(xj, half, width, unit) m = Tanh(part)"""
+        """d = Sub(xj, xi) width = Shape<start = 1>(d) unit = Constant<value_ints = [1]>()
+        pair = Constant<value_ints = [2]>() more = Add(width, unit) half = Div(more, pair)
+        part = Slice(d, half, width, unit) m = Tanh(part)"""
     )
     assert ours(fused(model)) == {"GroupEdges": 1, "MessagePassing": 1}
 
