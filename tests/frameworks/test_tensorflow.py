@@ -147,6 +147,37 @@ def test_a_safe_lookup(tf):
     assert "Compress" not in operators(check(tf, function, PLACES, ROWS - 1, X[:, 0, 0]))
 
 
+def test_a_recommender_holds_its_tables_and_reads_them_directly(tf):
+    """TensorFlow passes a large constant as an argument, and looks up a variable's distinct rows."""
+    constant, variables = tf.constant(normal(90, 8)), [tf.Variable(normal(9 + k, 8)) for k in range(2)]
+
+    def function(places, ids):
+        sparse = tf.SparseTensor(places, ids, [6, 3])
+        ragged = tf.RaggedTensor.from_row_splits(ids, [0, 0, tf.size(ids)], validate=False)
+        return [
+            tf.nn.safe_embedding_lookup_sparse(variables[0], sparse),
+            tf.nn.embedding_lookup_sparse(variables[1], sparse, None),
+            tf.reduce_sum(tf.gather(constant, ragged), 1),
+        ]
+
+    model = check(tf, function, PLACES, ROWS)
+    assert ours(model) == {"GatherScatterReduce": 2, "EmbeddingBag": 1}
+    assert [report.reason for report in segops.quantize_tables(model)[1]] == [None] * 3
+
+
+def test_sparse_and_ragged_arguments_become_their_parts(tf):
+    def function(tags, history, dense):
+        bags = tf.nn.safe_embedding_lookup_sparse(TABLE, tags), tf.reduce_sum(tf.gather(TABLE, history), 1)
+        return {"y": sum(bags) + dense}
+
+    specs = [kind([None, None], tf.int32) for kind in (tf.SparseTensorSpec, tf.RaggedTensorSpec)]
+    model = export(function, [*specs, tf.TensorSpec([None, 4], name="Price")])
+    feeds = {"tags": PLACES, "tags_1": ROWS, "tags_2": np.int64([4, 3]), "Price": normal(4, 4)}
+    feeds |= {"history": ROWS, "history_1": np.int64([0, 2, 2, 5, 6])}
+    given = tf.SparseTensor(PLACES, ROWS, [4, 3]), tf.RaggedTensor.from_row_splits(ROWS, feeds["history_1"])
+    assert_same(session(model).run(["y"], feeds), [function(*given, feeds["Price"])["y"].numpy()])
+
+
 def test_a_safe_lookup_of_a_ragged_tensor(tf):
     def function(ids, lengths):
         ragged = tf.RaggedTensor.from_row_lengths(ids, lengths, validate=False)

@@ -15,7 +15,7 @@ from onnx_segops.graph.versions import needed_version
 from onnx_segops.passes.optimize import rewrite
 from tests.support.commands import command
 from tests.support.converters import ENTRIES, FOLDER, VARIANTS, load, recorded
-from tests.support.rewrites import assert_same, messages, normal, ours
+from tests.support.rewrites import assert_same, check_rewrite, messages, normal, operators, ours, parse
 from tests.support.runners import session
 from tests.support.stock import run_stock
 
@@ -38,7 +38,7 @@ FUSED = {
     "tf_pad_row_splits_a": ["PackSegments"],
     "tf_ragged_mean_a": ["SegmentReduce"],
     "tf_recommender_a": ["GatherScatterReduce"] * 2,
-    "tf_safe_lookup_mean_a": ["GatherScatterReduce", "ScatterReduce"],
+    "tf_safe_lookup_mean_a": ["GatherScatterReduce"],
     "tf_segment_mean_a": ["ScatterReduce"],
     "tf_unsorted_mean_a": ["ScatterReduce"],
     "paddle_message_passing_a": ["GatherScatterReduce"],
@@ -250,9 +250,46 @@ def test_a_safe_lookup_prunes_any_negative_id_and_refuses_a_row_out_of_range():
     feeds, _ = recorded(name)["ordinary"]
     feeds["ids"][::2] = -1000
     assert_same(session(optimized(name)).run(None, feeds), run_stock(load(name), feeds))
-    feeds["ids"][-1], feeds["places"][-1, 0] = 0, feeds["dense_shape"][0]
-    with pytest.raises(segops.InvalidInputError, match="index"):
-        session(optimized(name)).run(None, feeds)
+    for row in (feeds["dense_shape"][0], -2):
+        feeds["ids"][-1], feeds["places"][-1, 0] = 0, row
+        with pytest.raises(segops.InvalidInputError, match="index"):
+            session(optimized(name)).run(None, feeds)
+
+
+@pytest.mark.parametrize("name", ["tf_safe_lookup_mean_a", "tf_safe_lookup_sum_weighted_a"])
+def test_a_safe_lookup_of_a_matrix_neither_clears_nor_reshapes_its_result(name):
+    kinds = [node.op_type for node in optimized(name).graph.node]
+    assert not {"Mul", "Reshape"} & set(kinds[kinds.index("GatherScatterReduce") :])
+    assert "ReduceProd" not in kinds
+
+
+def as_our_handlers_write(body):
+    signature = "(float[5, 2] table, int64[T] ids, int64[S] splits) => (float[N, 2] y)"
+    start = """starts = Slice(splits, first, last) ends = Slice(splits, second, end)
+        lengths = Sub(ends, starts) rows = ai.segops.SegmentIds(lengths) size = Size(splits)"""
+    return parse(signature, f"{start} {body}", "int64[1] end = {9223372036854775807}")
+
+
+RAGGED = {"table": normal(5, 2), "ids": np.array([4, -1, 0, 0]), "splits": np.array([0, 3, 3, 4, 4])}
+
+
+@pytest.mark.parametrize("picks", ["distinct", "ids"])
+def test_a_lookup_of_distinct_ids_reads_the_table_itself(picks):
+    model = as_our_handlers_write(f"""distinct, where, inverse = Unique<sorted = 0>(ids)
+        picked = Gather(table, {picks}) narrow = Cast<to = 6>(inverse)
+        y = ai.segops.GatherScatterReduce<reduction = "mean">(picked, narrow, rows)""")
+    after = check_rewrite(model, ["GatherScatterReduce", "SegmentIds"], RAGGED)
+    assert ("Unique" in operators(after)) == (picks == "ids")
+
+
+@pytest.mark.parametrize(
+    ("count", "expected"),
+    [("Sub(size, one)", ["EmbeddingBag"]), ("Identity(size)", ["GatherScatterReduce", "SegmentIds"])],
+)
+def test_a_ragged_reduction_counted_by_its_splits_is_a_bag(count, expected):
+    body = f"count = {count} picked = Gather(table, ids) y = ai.segops.ScatterReduce(picked, rows, count)"
+    empty = RAGGED | {"ids": RAGGED["ids"][:0], "splits": np.array([0])}
+    check_rewrite(as_our_handlers_write(body), expected, RAGGED, empty)
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (2, 0), (0, 0)])
@@ -377,3 +414,13 @@ def test_check_names_a_0d_scale_and_repair_makes_it_run(tmp_path):
     findings = json.loads(command("optimize", source, target, *options))["findings"]
     assert (findings[0]["kind"], findings[0]["rule"]) == ("repaired", "scalar-scale")
     assert_matches(onnx.load(target), name)
+
+
+@pytest.mark.slow
+def test_each_of_several_safe_lookups_loses_its_reshapes():
+    one, other = (onnx.compose.add_prefix(load("tf_safe_lookup_mean_a"), prefix) for prefix in "ab")
+    for field in ("node", "input", "output", "initializer"):
+        getattr(one.graph, field).extend(getattr(other.graph, field))
+    after = segops.optimize(one)
+    assert ours(after) == {"GatherScatterReduce": 2}
+    assert not operators(after) & {"ReduceProd", "Concat"}

@@ -9,7 +9,16 @@ import onnx_segops as segops
 from onnx_segops import models
 from onnx_segops.graph.graphs import model_nodes
 from onnx_segops.models.builder import ModelBuilder
-from tests.support.rewrites import assert_same, check_rewrite, messages, normal, operators, ours, parse
+from tests.support.rewrites import (
+    assert_same,
+    check_rewrite,
+    in_float16,
+    messages,
+    normal,
+    operators,
+    ours,
+    parse,
+)
 from tests.support.runners import BACKENDS, session
 from tests.support.stock import run_stock
 
@@ -179,16 +188,11 @@ def test_bags_are_the_same_on_any_number_of_threads(longest, index_type):
 
 @pytest.mark.parametrize("precision", [None, "int8"])
 def test_merged_bags_survive_a_conversion_to_float16(precision):
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
     example = segops.models.EXAMPLES["dlrm"]
     merged = segops.optimize(example.build(), quantize_tables=precision)
     feeds = example.make_feeds(np.random.default_rng(0))
     expected = session(merged).run(None, feeds)
-    half = convert_float_to_float16(merged, keep_io_types=True)
-    OnnxModel(half).topological_sort()
-    segops.check_model(half)
+    half = in_float16(merged)
     assert ours(half) == {"EmbeddingBags": 1}
     for model in (half, segops.optimize(half), segops.lower(half)):
         assert_same(session(model).run(None, feeds), expected, 1e-2)

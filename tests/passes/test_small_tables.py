@@ -18,7 +18,7 @@ from onnx_segops.kernels import rowwise
 from tests.passes.test_many_tables import FEEDS, THREE, bags
 from tests.support import converters
 from tests.support.commands import command, python, refusal
-from tests.support.rewrites import assert_same, normal, ours, parse
+from tests.support.rewrites import assert_same, in_float16, normal, ours, parse
 from tests.support.runners import session
 from tests.support.stock import run_stock
 
@@ -149,8 +149,10 @@ def test_tensorflows_lookups(name):
     assert reports and not any(report.reason for report in reports)
     segops.check_model(small)
     expected = session(rounded(fast, [report.name for report in reports], 8))
-    for feeds, _ in converters.recorded(name).values():
-        assert_same(session(small).run(None, feeds), expected.run(None, feeds), 1e-4)
+    for model, tolerance in ((small, 1e-4), (in_float16(small), 2e-2)):
+        loaded = session(model)
+        for feeds, _ in converters.recorded(name).values():
+            assert_same(loaded.run(None, feeds), expected.run(None, feeds), tolerance)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 import onnx_segops as segops
-from onnx_segops.graph.graphs import model_nodes
+from onnx_segops.graph.graphs import copy_of, model_nodes
 from tests.support.runners import session
 from tests.support.stock import run_stock
 
@@ -72,3 +72,14 @@ def messages(model, kind):
 
 def normal(*shape, dtype=np.float32):
     return (np.random.default_rng(shape).standard_normal(shape) * 3).astype(dtype)
+
+
+def in_float16(model):
+    """A copy that onnxruntime has converted, with the same types of inputs and outputs."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    half = convert_float_to_float16(copy_of(model), keep_io_types=True)
+    OnnxModel(half).topological_sort()
+    segops.check_model(half)
+    return half

@@ -12,6 +12,7 @@ from torch.ao.quantization import float_qparams_weight_only_qconfig, float_qpara
 
 import onnx_segops as segops
 import onnx_segops.torch as st
+from tests.support.rewrites import assert_same, in_float16
 from tests.support.runners import session
 from tests.torch.exporting import Function, assert_matches, check_export, count_ops
 
@@ -34,6 +35,11 @@ def batches(dtype=torch.int64):
     """For three keys: batches of 2, 4 and 1, and one with no ids."""
     sizes = [(2, 0, 1, 3, 1, 2), (1, 5, 0, 0, 2, 2, 1, 1, 0, 0, 0, 0), (1, 0, 2), (0,) * 6]
     return [jagged(*lengths, dtype=dtype) for lengths in sizes]
+
+
+def check_float16(model, inputs):
+    feeds = {value.name: x.numpy() for value, x in zip(model.graph.input, inputs, strict=True)}
+    assert_same(session(in_float16(model)).run(None, feeds), session(model).run(None, feeds), 2e-2)
 
 
 def quantized_layer(kind, bits, **options):
@@ -67,6 +73,15 @@ def test_quantized_bags_keep_their_rows():
     stored = [numpy_helper.to_array(t) for t in model.graph.initializer if t.data_type == t.UINT8]
     assert sorted(table.shape for table in stored) == [(7, 8)] * 2 + [(7, 16)] * 3
     assert any(np.array_equal(table, rows4.numpy()) for table in stored)
+    check_float16(model, inputs[0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_lone_quantized_layer_survives_a_conversion_to_float16():
+    """No merging rewrites its node."""
+    module, inputs = nn.Sequential(quantized_layer("Embedding", 8), nn.Linear(8, 2)).eval(), (T([1, 6, 0]),)
+    check_float16(st.export(module, inputs, verbose=False).model_proto, inputs)
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +154,16 @@ def test_collections_of_bags(torchrec, encoding):
     inputs = [(ids, n if encoding == "lengths" else offsets_of(n), w) for ids, n, w in batches()]
     ops = check_export(Function(function, *layers), *inputs)
     assert ops["segops.EmbeddingBags"] == 2 and not {"Split", "Loop", "segops.EmbeddingBag"} & set(ops)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("keys", [KEYS, KEYS[::-1]])
+def test_a_collection_survives_a_conversion_to_float16(torchrec, keys):
+    def function(bags, top, ids, lengths):
+        return top(bags(torchrec.KeyedJaggedTensor(KEYS, ids, lengths=lengths)).values())
+
+    module, inputs = Function(function, collection(torchrec, keys), nn.Linear(12, 2)), batches()[0][:2]
+    check_float16(st.export(module, inputs, verbose=False).model_proto, inputs)
 
 
 @pytest.mark.exhaustive

@@ -99,10 +99,10 @@ def lookup(facts: Facts, value: ir.Value, index_rank: int = 1) -> Lookup | None:
         return Lookup(facts.same(table), column) if column and facts[column].size == shape[0] else None
     if shape[index_rank:] != ((1,) if node.op_type == "GatherND" else ()) or len(shape) < index_rank:
         return None
-    return _without_unique(facts, Lookup(facts.same(table), elements(facts, index)), index_rank)
+    return without_unique(facts, Lookup(facts.same(table), elements(facts, index)), index_rank)
 
 
-def _without_unique(facts: Facts, rows: Lookup, index_rank: int) -> Lookup:
+def without_unique(facts: Facts, rows: Lookup, index_rank: int) -> Lookup:
     """TensorFlow looks up each distinct id once, and then spreads those rows by Unique's inverse."""
     inverse, picked = unnarrowed(facts, rows.index), facts.made_by(rows.table, "Gather")
     unique = facts.made_by(inverse, "Unique")

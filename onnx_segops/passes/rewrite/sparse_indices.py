@@ -10,7 +10,9 @@ import onnx_ir as ir
 from onnx_segops.passes.analysis.facts import Facts
 from onnx_segops.passes.analysis.nodes import RESHAPES, attribute, operands, readers
 from onnx_segops.passes.analysis.shapes import TO_THE_END, slices
-from onnx_segops.passes.patterns.expressions import Pattern, anything, op, v
+from onnx_segops.passes.analysis.sizes import at_least_zero
+from onnx_segops.passes.patterns.expressions import Pattern, anything, one_of, op, v
+from onnx_segops.passes.patterns.terms import one_of_values, scalar
 from onnx_segops.passes.rewrite.driver import Rewriter
 from onnx_segops.passes.rewrite.rule import Rewrite, known, only_if
 from onnx_segops.schemas import DOMAIN
@@ -41,6 +43,21 @@ class _IndexColumn(Rewrite):
         return self.op.Reshape(elements, [-1, 1])
 
 
+class _ColumnVector(Rewrite):
+    """The column's elements are read as the vector that they were."""
+
+    name = "column-vector"
+    pattern = one_of("Reshape", "Squeeze")(op.Reshape(v.elements & op.Slice(op.Reshape(v.matrix))))
+    elements: ir.Value
+    matrix: ir.Value
+
+    def replace(self) -> ir.Value:
+        facts = self.facts
+        only_if(facts[self.matrix].rank == 2 and facts[self.matrix].element_type in INDEX)
+        only_if(facts[self.elements].rank == facts[self.node.outputs[0]].rank == 1)
+        return self.op.Identity(self.elements)
+
+
 def _or_one_of(vector: Pattern) -> Pattern:
     return vector | op.Gather(vector)
 
@@ -69,5 +86,50 @@ class _EmptyReshape(Rewrite):
         return result if self.division is self.node else op.Neg(result)
 
 
+class _SameShape(Rewrite):
+    """SparseReshape works out any size of -1 in its target, even if that has the tensor's own sizes."""
+
+    name = "same-shape"
+    pattern = op.Where(op.Less(v.target, 0), op.Neg(op.Div() & scalar(1)), v.target)
+    target: ir.Value
+
+    def replace(self) -> ir.Value:
+        target = self.facts[self.target]
+        only_if(target.shape == (2,))
+        # For a matrix, the target is its dense shape over again.
+        source = self.facts.source_of(known(target.content)[0], self.node)
+        earliest = self.target if source is None else source.value
+        facts = "content", "shape", "element_type"
+        is_same = all(getattr(self.facts[earliest], fact) == getattr(target, fact) for fact in facts)
+        return self.op.Identity(earliest if is_same else self.target)
+
+
+_WHOLE = one_of_values(*INDEX)
+_BATCH = op.Slice(op.Cast(v.dense_shape, to=_WHOLE), 0, 1, None, None)
+_WIDTH = op.Slice(op.Cast(op.Shape(v.bags, start=0, end=None), to=_WHOLE), 1, TO_THE_END, None, None)
+
+
+class _SameBags(Rewrite):
+    """A safe lookup's result gets the sparse tensor's leading sizes back. A matrix has only the one."""
+
+    name = "same-bags"
+    pattern = op.Reshape(v.bags, op.Cast(op.Concat(_BATCH, _WIDTH, None)))
+    bags: ir.Value
+    dense_shape: ir.Value
+
+    def replace(self) -> ir.Value:
+        bags, shape = self.facts[self.bags], self.facts[self.dense_shape]
+        only_if(
+            bags.rank == 2 and shape.shape == (2,) and bags.rows == at_least_zero(known(shape.content)[0])
+        )
+        return self.op.Identity(self.bags)
+
+
 def finish_sparse_indices(model: ir.Model, facts: Facts) -> None:
-    Rewriter(model, facts).sweep([_IndexColumn, _EmptyReshape])
+    rounds: list[list[type[Rewrite]]] = [
+        [_SameShape],
+        [_SameBags, _IndexColumn, _EmptyReshape],
+        [_ColumnVector],
+    ]
+    for rules in rounds:
+        Rewriter(model, facts).sweep(rules)

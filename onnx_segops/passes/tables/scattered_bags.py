@@ -3,6 +3,7 @@
 They name each entry's bag, and so are GatherScatterReduce nodes. Grouping the entries makes bags of them.
 """
 
+import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto
 
@@ -13,6 +14,7 @@ from onnx_segops.passes.analysis.shapes import TO_THE_END
 from onnx_segops.passes.analysis.sizes import product
 from onnx_segops.passes.patterns.scatters import inputs_by_name, reduction_of
 from onnx_segops.passes.tables.bags import narrowed
+from onnx_segops.schemas.reductions import empty_value
 
 
 def is_lookup(node: ir.Node, facts: Facts) -> bool:
@@ -48,7 +50,9 @@ def write_lookup(op: Builder, facts: Facts, node: ir.Node, rows: ir.Value, bits:
 
     own = [] if weights is None else [op.Gather(floats(weights), order)]
     options = {"reduction": reduction_of(node), "encoding": "offsets", "bits": [bits], "weighted": [len(own)]}
-    bags = op.EmbeddingBags(None, None, None, empty and floats(empty), rows, ids, offsets, *own, **options)
+    # As in ``bags.write``, the empty value is always given.
+    empties = np.full(1, empty_value(reduction_of(node)), np.float32) if empty is None else floats(empty)
+    bags = op.EmbeddingBags(None, None, None, empties, rows, ids, offsets, *own, **options)
     op.nodes[-1].name = node.name
     bags = narrowed(op, bags, table.element_type)
     if initial is not None:
@@ -58,6 +62,6 @@ def write_lookup(op: Builder, facts: Facts, node: ir.Node, rows: ir.Value, bits:
 
 def write_default_row(op: Builder, facts: Facts, node: ir.Node, rows: ir.Value, bits: int) -> None:
     table, row = operands(node)
-    ids = op.Reshape(row, [1, 1])
-    bag = op.EmbeddingBags(None, None, None, None, rows, ids, bits=[bits], segmented=[0], wrap_negative=1)
+    ids, zero = op.Reshape(row, [1, 1]), np.zeros(1, np.float32)
+    bag = op.EmbeddingBags(None, None, None, zero, rows, ids, bits=[bits], segmented=[0], wrap_negative=1)
     narrowed(op, op.Reshape(bag, [-1]), facts[table].element_type)

@@ -41,7 +41,9 @@ def _bags(
         per_sample_weights = per_sample_weights.float().view_as(indices)
     own = [tensor for tensor in (offsets, per_sample_weights) if tensor is not None]
     attrs |= {"segmented": [int(offsets is not None)], "weighted": [int(per_sample_weights is not None)]}
-    return FUNCTIONS["embedding_bags"](None, None, None, None, weight, indices, *own, **attrs)[0]
+    # The results have the type of the empty value, and so follow a conversion of the model to float16.
+    empty = torch.tensor([0.0], dtype=torch.float32, device=indices.device)
+    return FUNCTIONS["embedding_bags"](None, None, None, empty, weight, indices, *own, **attrs)[0]
 
 
 replaces("quantized::embedding_bag_byte_rowwise_offsets")(functools.partial(_bags, 8))

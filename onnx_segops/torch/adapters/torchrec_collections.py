@@ -31,15 +31,20 @@ def _pooled(features: Any, lookups: Sequence[_Lookup], is_weighted: bool) -> Any
     values, weights = features.values(), features.weights() if is_weighted else None
     attrs: dict[str, Any] = {"reductions": [REDUCTION.choices.index(lookup.reduction) for lookup in lookups]}
     attrs |= {"bits": [lookup.bits for lookup in lookups], "encoding": "offsets"}
+    # The results have the type of the empty values, and so follow a conversion of the model to float16.
+    empties = torch.tensor([0.0] * len(lookups), dtype=torch.float32, device=values.device)
     if [lookup.key for lookup in lookups] == list(features.keys()):
         if (segments := features.lengths_or_none()) is not None:
             attrs["encoding"] = "lengths"
-        inputs = [values, features.offsets() if segments is None else segments, weights, None]
+        inputs = [values, features.offsets() if segments is None else segments, weights, empties]
         inputs += [lookup.table for lookup in lookups]
     else:
         numbers = {key: k for k, key in enumerate(features.keys())}
         order = torch.tensor([numbers[lookup.key] for lookup in lookups], device=values.device)
-        windows, inputs = features.offsets()[positions(features, order, 1)].unbind(), [None] * 4
+        windows, inputs = (
+            features.offsets()[positions(features, order, 1)].unbind(),
+            [None, None, None, empties],
+        )
         for lookup, window in zip(lookups, windows, strict=True):
             inputs += [lookup.table, values, window, *([] if weights is None else [weights])]
         attrs["weighted"] = [int(is_weighted)] * len(lookups)

@@ -10,12 +10,19 @@ import onnx_ir as ir
 from onnx_segops.passes.analysis.shapes import TO_THE_END
 from onnx_segops.passes.analysis.sizes import product
 from onnx_segops.passes.patterns import idioms, scatters, sparse_entries
-from onnx_segops.passes.patterns.expressions import anything, idiom, op, v
+from onnx_segops.passes.patterns.expressions import Pattern, anything, idiom, op, v
 from onnx_segops.passes.patterns.scatters import Scatter
 from onnx_segops.passes.patterns.sparse_entries import Entries, Filling, empty_rows
-from onnx_segops.passes.patterns.terms import column, flat
+from onnx_segops.passes.patterns.terms import column, fill, flat
+from onnx_segops.passes.rewrite.editing import REPLACES
 from onnx_segops.passes.rewrite.rule import Rewrite, Stage, known, only_if
-from onnx_segops.passes.rewrite.rules._writing import as_int64, counted, has_one_weight_per_row, ones_like
+from onnx_segops.passes.rewrite.rules._writing import (
+    as_int64,
+    changed,
+    counted,
+    has_one_weight_per_row,
+    ones_like,
+)
 from onnx_segops.passes.rewrite.site import Site
 
 
@@ -146,3 +153,43 @@ class BlankRows(Rewrite):
     def replace(self) -> ir.Value:
         factors = self.op.Cast(self.op.Not(self.empty), to=self.facts[self.kept].element_type)
         return self.op.Mul(self.kept, factors)
+
+
+def _after_first(whole: Pattern) -> Pattern:
+    return op.Slice(whole, 1, TO_THE_END, None, None)
+
+
+_COUNTS = op.ScatterReduce(1, v.index, v.count, None, None, reduction="sum")
+_HAS_ENTRIES = op.Cast(op.Not(column(op.Equal(_after_first(_COUNTS), 0))))
+_BAGS = _after_first(op.GatherScatterReduce(anything, anything, v.index, None, v.start).named("lookup"))
+_QUOTIENT = _BAGS / v.divisor
+
+
+class ZeroDefault(Rewrite):
+    """Without a ``default_id``, empty rows are filled and then cleared. The lookup can leave them at 0."""
+
+    name = "zero-default"
+    stage = Stage.GATHERS
+    pattern = _HAS_ENTRIES * (_BAGS | _QUOTIENT | op.Where(v.is_zero, v.zero & fill(0), _QUOTIENT))
+    lookup: ir.Node
+    start: ir.Value
+    count: ir.Value
+    divisor: ir.Value | None = None
+    is_zero: ir.Value | None = None
+    zero: ir.Value
+
+    def check(self) -> None:
+        facts, (_, rules) = self.facts, self.lookup.meta.get(REPLACES) or (None, ())
+        only_if(SafeLookup.name in rules and scatters.reduction_of(self.lookup) in ("sum", "mean"))
+        only_if(facts[self.lookup.outputs[0]].rank == facts[self.node.outputs[0]].rank == 2)
+        only_if(facts[self.start].rows == known(facts[self.count].scalar))
+
+    def replace(self) -> ir.Value:
+        # Like the counts that it makes unneeded, it refuses a negative row.
+        changes = dict.fromkeys(("initial", "include_initial", "wrap_negative"))
+        whole = changed(self, self.lookup, num_segments=self.count, **changes)
+        self.node.meta.update(self.lookup.meta)  # The finding goes on naming the lookup.
+        result = _without_first(self, whole)
+        if self.divisor is not None:
+            result = self.op.Div(result, self.divisor)
+        return result if self.is_zero is None else self.op.Where(self.is_zero, self.zero, result)
