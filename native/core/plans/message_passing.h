@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/call.h"
 #include "core/indices.h"
 #include "core/ops/message_passing.h"
 #include "core/segments.h"
