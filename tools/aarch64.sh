@@ -30,6 +30,7 @@ cmake -S . -B "$work/build" -DCMAKE_BUILD_TYPE=Release -DSEGOPS_CUDA=off -DSEGOP
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 cmake --build "$work/build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 
-[ $# -gt 0 ] || set -- tests/ops/test_{corpus,layouts,properties}.py tests/stress/test_scale.py -m '' -k 'neon or small_calls'
+[ $# -gt 0 ] || set -- tests/ops/test_{corpus,layouts,programs,properties}.py tests/stress/test_scale.py \
+  -m 'not exhaustive' -k '(neon or small_calls or programs) and not python'
 SEGOPS_LIBRARY=$work/build/libonnx_segops.so PYTHONPATH=$work/packages \
   qemu-aarch64 -cpu neoverse-n1 -L "$work/root" "$work/root/usr/bin/python3.11" -m pytest -q "$@"

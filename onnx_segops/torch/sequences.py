@@ -85,7 +85,7 @@ class Sequences(LazyList):
         first, length = (self.numbers.cumsum(0) - self.numbers)[index], super()._item(index)
         internals.check(length >= 0)
         if isinstance(index, int):  # A view, as torch gives. A round of a loop gets a copy.
-            start = first.item()
+            start: Any = first.item()
             internals.check(start >= 0)
             internals.check(start + length <= self.rows.shape[0])
             return self.rows.narrow(0, start, length)

@@ -181,7 +181,7 @@ def test_lookups_by_unsorted_rows(call, dtype):
 
 
 def test_a_table_that_a_program_reads_is_reported():
-    body = """a = ai.segops.GatherScatterReduce(table, k, rows, count)
+    body = """picked = Gather(table, k) scaled = Relu(picked) a = ai.segops.ScatterReduce(scaled, rows, count)
         b = ai.segops.GatherScatterReduce<reduction = "max">(table, k, rows, count)"""
     signature = "(int64[T] k, int64[T] rows) => (float[3, 8] a, float[3, 8] b)"
     model = parse(signature, body, "int64 count = {3}")
@@ -300,3 +300,15 @@ def test_a_table_is_streamed():
     done = python("-c", script)
     assert int(done.stdout.split()[-1]) < 50, done.stderr  # MB; the new table has 66.
     assert Path("out.onnx.data").stat().st_size == 264 << 18
+
+
+def test_two_tables_that_one_sparse_tensor_looks_up():
+    model = parse(
+        "(int64[T] ids, int64[T] rows, int64 count) => (float[?, 32] a, float[?, 32] b)",
+        """a = ai.segops.GatherScatterReduce(users, ids, rows, count)
+        b = ai.segops.GatherScatterReduce(items, ids, rows, count)""",
+    )
+    for name in ("users", "items"):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(normal(50, 32), name))
+    _, reports = segops.quantize_tables(segops.optimize(model))
+    assert [report.reason for report in reports] == [None, None]

@@ -121,10 +121,12 @@ class Region:
 
     def _keep_worthwhile(self) -> None:
         """One scatter with nothing to take in stays what it is, in version 1. So do any number of them
-        over single columns, which need no grouping.
+        over single columns, which need no grouping, or over stored tables, which may yet be quantized.
         """
         wide = [
-            node for node, scatter in self.scatters.items() if not _is_one_column(self.facts, scatter.data)
+            node
+            for node, scatter in self.scatters.items()
+            if not _is_one_column(self.facts, scatter.data) and not _is_lookup(self.facts, scatter)
         ]
         uses = Counter(self.heading[node] for node in wide)
         worthwhile = {
@@ -213,6 +215,10 @@ def _is_part(facts: Facts, size: Size | None, whole: Size) -> bool:
 
 def _is_one_column(facts: Facts, value: ir.Value) -> bool:
     return facts[value].size == facts[value].rows
+
+
+def _is_lookup(facts: Facts, scatter: Scatter) -> bool:
+    return "source" in scatter.given and facts[scatter.data].constant is not None
 
 
 def _is_costly(facts: Facts, edges: Edges) -> bool:
