@@ -1,5 +1,6 @@
 """What a finished export does not hold for, in the words of ``export``'s warnings."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -15,7 +16,8 @@ _LARGEST_TRIED = 1 << 28
 
 def of_sizes(program: torch.onnx.ONNXProgram, limits: Mapping[str, internals.Place]) -> Iterator[str]:
     """``limits`` has, by input, the line that depends on one of its sizes."""
-    if not (limited := limited_inputs(program)):
+    looped = [name for name, place in limits.items() if re.search(r"\bfor\b", place.source)]
+    if not (limited := limited_inputs(program, looped)):
         return
     start = f"the export holds only for some shapes of {', '.join(limited)}"
     if place := next((limits[name] for name in limited if name in limits), None):

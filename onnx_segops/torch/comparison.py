@@ -104,7 +104,7 @@ class Comparison(contextlib.AbstractContextManager["Comparison"]):
         if (expected := self._eager.attempt(inputs)) is None:
             return Verdict.INVALID
         try:
-            found = self._run(inputs)
+            found = self.run(inputs)
         except Exception:  # onnxruntime's errors have no narrower base class.
             return Verdict.REFUSED
         return Verdict.DIFFERS if self._difference(found, expected) else Verdict.AGREES
@@ -119,7 +119,7 @@ class Comparison(contextlib.AbstractContextManager["Comparison"]):
         """How the model differs from eager, if both take the inputs and eager's results are not random."""
         if self.judge(inputs) is not Verdict.DIFFERS or self._is_random(inputs):
             return None
-        return self._difference(self._run(inputs), self._eager(inputs))
+        return self._difference(self.run(inputs), self._eager(inputs))
 
     def _is_random(self, inputs: Inputs) -> bool:
         with torch.random.fork_rng([]):
@@ -133,7 +133,7 @@ class Comparison(contextlib.AbstractContextManager["Comparison"]):
         except Exception as error:
             raise InvalidInputError(f"the module itself fails on {label}: {error}") from error
         try:
-            found = self._run(inputs)
+            found = self.run(inputs)
         except Exception as error:
             raise InvalidModelError(f"the exported model refuses {label}: {error}") from error
         if difference := self._difference(found, expected):
@@ -145,7 +145,7 @@ class Comparison(contextlib.AbstractContextManager["Comparison"]):
         self._session = InferenceSession(model, options, providers=["CPUExecutionProvider"])
         return self._session
 
-    def _run(self, inputs: Inputs) -> list[torch.Tensor]:
+    def run(self, inputs: Inputs) -> list[torch.Tensor]:
         if self._session is None:
             self._program.initialize_inference_session(self._open)
         assert self._session is not None

@@ -18,6 +18,7 @@ from onnx_segops.passes.optimize import optimize
 from onnx_segops.runtime.session import InferenceSession
 from onnx_segops.schemas import DOMAIN
 from onnx_segops.torch import caveats, internals, pooling, registry
+from onnx_segops.torch.branches import Skips
 from onnx_segops.torch.comparison import Comparison, Eager
 from onnx_segops.torch.explaining import explained
 from onnx_segops.torch.fetching import fetching_once
@@ -34,6 +35,7 @@ from onnx_segops.torch.shapes import (
     unread_inputs,
 )
 from onnx_segops.torch.size_checks import insert_checks
+from onnx_segops.torch.skipping import SkipTrial
 from onnx_segops.torch.translations import translation_table
 
 # The largest difference from eager that ``verify`` lets pass; torch's own check uses the same.
@@ -180,6 +182,7 @@ def _trace(
     options: dict[str, Any],
     stated: dict[Axis, Any],
     keeps_loops: bool = True,
+    may_ignore_skips: bool = True,
 ) -> _Traced:
     args, kwargs = example.call()
     if args and isinstance(args[-1], dict) and not kwargs:  # torch would take it for the keywords.
@@ -192,8 +195,13 @@ def _trace(
         with registry.prepared(module):
             return torch.onnx.export(module, args, kwargs=kwargs, **for_torch | quiet)
 
-    traces = trace_paths(call_torch, keeps_loops, internals.definition_of(module))
-    translated = traces[0].program
+    skips = Skips(may_ignore_skips)
+    traces = trace_paths(call_torch, keeps_loops, skips, internals.definition_of(module))
+    translated, trial = traces[0].program, None
+    if skips.are_ignored:
+        trial = SkipTrial(traces[0], _Program(translated.model, translated.exported_program), eager, example)
+        for trace in traces:
+            trace.drop_skips()
     with fetching_once([trace.program.model for trace in traces]):
         join(traces)
     _check_complete(translated.model)
@@ -210,14 +218,16 @@ def _trace(
         guards = sizes.distinct([*guards, *Sizes(other.program).guards(other.decisions, stated, False)])
     if example.leaves:
         with Comparison(program, eager) as comparison:
+            if trial and not trial.passes(comparison):
+                return _trace(module, eager, example, options, stated, keeps_loops, False)
             if traces[0].has_loops and not comparison.reproduces(example):  # Python has counted the rounds.
-                return _trace(module, eager, example, options, stated, keeps_loops=False)
+                return _trace(module, eager, example, options, stated, False, may_ignore_skips)
             guards = needed(guards, sizes, example, comparison)
     insert_checks(model, guards, sizes)
     if traces[0].has_loops:
         with Comparison(program, eager) as comparison:
             if differs_with_more_rounds(sizes, example, comparison):
-                return _trace(module, eager, example, options, stated, keeps_loops=False)
+                return _trace(module, eager, example, options, stated, False, may_ignore_skips)
     return _Traced(program, unread, sizes.limits(traces[0].decisions))
 
 

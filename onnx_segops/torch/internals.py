@@ -109,6 +109,7 @@ _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("purelib", "pl
 _NOT_MODELS = (os.path.dirname(os.__file__) + os.sep, "<frozen", "<eval_with_key>")
 _TRACERS = tuple(os.path.join(_LIBRARIES[0], name, "") for name in ("fx", "export", "_export"))
 _EXPORTER = os.path.join(_LIBRARIES[1], "exporter.py")
+_IS_TEST = contextvars.ContextVar("as the model's if would", default=False)
 _ON_BEHALF = contextvars.ContextVar("the model asks", default=False)
 # A question about a size passes through these files on its way from the code that asks it.
 _RECORDER = _find("torch.fx.experimental.recording", "record_shapeenv_event")
@@ -177,6 +178,9 @@ class Decider(Protocol):
     def on_number(self, frame: types.FrameType) -> None:
         """The model's code is about to make a symbolic number a plain one."""
 
+    def on_size(self, condition: Any, answer: bool, place: Place) -> bool | None:
+        """Takes a side of the model's branch on its inputs' sizes, or leaves it to be checked."""
+
     def on_data(self, value: Any, ranges: dict[Any, Any], place: Place | None) -> Any:
         """Settles a SymBool or a number that torch cannot, or returns None."""
 
@@ -210,6 +214,10 @@ def deciding_branches(decider: Decider) -> Iterator[list[Decision]]:
                 if (answer := decider.on_data(_wrap_node(node), ranges, place)) is None:
                     raise
                 return answer
+        is_own = frame and (_IS_TEST.get() or not _ON_BEHALF.get()) and frame.f_code not in _DYNAMO_BRANCHES
+        is_own = is_own and node.pytype is bool and not free_unbacked_symbols(written)
+        if is_own and place and (side := decider.on_size(written, bool(answer), place)) is not None:
+            return side
         if written.free_symbols:
             caller = model_place() if place is None and node.pytype is not bool else None
             decisions.append(Decision(env, written, answer, place, caller))
@@ -244,6 +252,16 @@ def asked_by_the_model() -> Iterator[None]:
         yield
     finally:
         _ON_BEHALF.reset(token)
+
+
+def truth(condition: Any) -> bool:
+    """As an ``if`` in the model's code would find it."""
+    token = _IS_TEST.set(True)
+    try:
+        with asked_by_the_model():
+            return bool(condition)
+    finally:
+        _IS_TEST.reset(token)
 
 
 def _remembering(compare: Any, relation: Any) -> Any:
@@ -596,6 +614,16 @@ def as_traced(condition: torch.SymBool) -> Any:
         return condition
     sizes = {symbol: tracer.sympy_expr_tracker[symbol].value for symbol in expression.free_symbols}
     return _interpret(_PYTHON, sizes, expression)
+
+
+def traced_size(expression: Any) -> Any:
+    """A formula of sizes as a number of the running trace, or None if that lacks one of them."""
+    known = current_tracer().sympy_expr_tracker
+    if not expression.free_symbols <= known.keys():
+        return None
+    return _interpret(
+        _PYTHON, {symbol: known[symbol].value for symbol in expression.free_symbols}, expression
+    )
 
 
 def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:

@@ -5,6 +5,7 @@ operators on the values, and segment operators along the ragged axis. ``adapters
 """
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
@@ -12,7 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from onnx_segops.torch import ragged
+from onnx_segops.torch import internals, ragged, syntax
 from onnx_segops.torch.branches import Unexportable
 from onnx_segops.torch.requiring import require
 
@@ -78,6 +79,18 @@ class Jagged:
     longest: Longest
 
     is_nested, layout = True, torch.jagged
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A tensor to the model's ``isinstance`` alone: torch's compiled code would read it as one."""
+        frame: Any = sys._getframe(1)
+        if is_asking := frame.f_code is torch.is_tensor.__code__:
+            frame = frame.f_back
+        if internals.place_of(frame, frame.f_lineno) and (
+            is_asking or syntax.is_calling(frame, "isinstance")
+        ):
+            return Tensor
+        return Jagged
 
     def values(self) -> Tensor:
         return self.data

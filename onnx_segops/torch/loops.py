@@ -15,7 +15,7 @@ from torch import Tensor
 
 from onnx_segops.torch import internals, registry
 from onnx_segops.torch.translations.nodes import Value, op
-from onnx_segops.torch.writes import Writes, places_of
+from onnx_segops.torch.writes import Additions, Writes, places_of
 
 
 @torch.library.custom_op("segops_export::round", mutates_args=())
@@ -72,6 +72,7 @@ class Loops:
         self._value_of, self._visit = value_of, visit
         self._by_count: dict[Any, _Loop] = {}
         self._writes: dict[Any, Writes] = {}
+        self._sums: dict[Any, tuple[Any, list[Tensor]]] = {}  # By partial sum, its start and its terms.
         self._starting: dict[Any, _Loop] = {}
         self._rounds: dict[torch.fx.Node, frozenset[torch.fx.Node]] = {}
 
@@ -121,22 +122,52 @@ class Loops:
 
     def assigned(self, x: Tensor, index: Any, value: Any) -> bool:
         """Whether ``x[index] = value`` belongs to a round, and so has been taken care of."""
+        if not self._loops_since(x):
+            return False
+        return self._written(Writes(x), places_of(x, index), value)
+
+    def added_at(self, x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+        """Likewise for ``x.index_add_``."""
+        return bool(self._loops_since(x)) and self._written(Additions(x, dim=dim), index, source)
+
+    def summed(self, add: Callable[[Any, Any], Tensor], total: Any, term: Any) -> Tensor:
+        """``add(total, term)``. If each round has added a term so, the last gives the sum of all rounds."""
+        if not self._by_count:
+            return add(total, term)
+        first = {loop.nodes[0] for loop in self._by_count.values()}
+        known = None
+        for a, b in (total, term), (term, total):
+            if isinstance(b, Tensor) and (rounds := self._rounds_of(b)):
+                if isinstance(a, Tensor) and (earlier := self._sums.get(internals.node_of(a))):
+                    known = earlier[0], [*earlier[1], b.clone()]
+                elif rounds <= first and not self._rounds_of(a):
+                    known = a.clone() if isinstance(a, Tensor) else a, [b.clone()]
+        result = add(total, term)
+        if known and (terms := self.collected(known[1], 0, True)) is not None:
+            return (known[0] + terms.sum(0, dtype=result.dtype)).to(result.dtype)  # type: ignore[no-any-return]
+        if known:
+            self._sums[internals.node_of(result)] = known
+        return result
+
+    def _loops_since(self, x: Tensor) -> list[_Loop]:
         made = internals.node_of(x) if self._by_count else None
-        outer = [loop for loop in self._by_count.values() if made and made <= loop.start]
-        if not outer:
+        return [loop for loop in self._by_count.values() if made and made <= loop.start]
+
+    def _written(self, first: Writes, places: Tensor, value: Any) -> bool:
+        rounds = self._rounds_of(places)
+        if not (loop := next((k for k in self._loops_since(first.target) if rounds & {*k.nodes}), None)):
             return False
-        places = places_of(x, index)
-        rounds = self._rounds_before(internals.node_of(places))
-        if not (loop := next((loop for loop in outer if rounds & {*loop.nodes}), None)):
-            return False
-        key = id(x), internals.model_place()
-        writes = self._writes.setdefault(key, Writes(x))
+        key = id(first.target), internals.model_place()
+        writes = self._writes.setdefault(key, first)
         writes.add(places, value)
         if len(writes.places) == len(loop.nodes) and not writes.is_target_used:
             every, values = (self.collected(parts, 0, False) for parts in (writes.places, writes.values))
             if every is not None and values is not None:
                 self._writes.pop(key).apply(every, values)
         return True
+
+    def _rounds_of(self, x: Any) -> frozenset[torch.fx.Node]:
+        return self._rounds_before(internals.node_of(x) if isinstance(x, Tensor) else None)
 
     def _rounds_before(self, last: torch.fx.Node | None) -> frozenset[torch.fx.Node]:
         if last is not None and last not in self._rounds:
@@ -147,6 +178,8 @@ class Loops:
 
 
 CURRENT: contextvars.ContextVar[Loops | None] = contextvars.ContextVar("loops", default=None)
+# Set while a loop over the positions in a mask asks whether it has a round for one of them.
+IS_CHOOSING_ROUNDS = contextvars.ContextVar("choosing rounds", default=False)
 
 
 def may_loop(count: Any) -> bool:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 import torch
 
 from onnx_segops.torch import internals, registry
-from onnx_segops.torch.branches import BRANCH, Branch, Path, Retrace, Stop, Unexportable
+from onnx_segops.torch.branches import BRANCH, Branch, Path, Retrace, Skips, Stop, Unexportable
 from onnx_segops.torch.explaining import explained, is_raised_by_the_model
 from onnx_segops.torch.python_numbers import Namespaces
 from onnx_segops.torch.rolling import roll
@@ -30,12 +30,16 @@ class Trace:
     conditions: list[ir.Value]
     has_loops: bool
 
+    def drop_skips(self) -> None:
+        kept = [k for k, branch in enumerate(self.branches) if not branch.is_skip]
+        self.branches, self.conditions = [self.branches[k] for k in kept], [self.conditions[k] for k in kept]
+
 
 def trace_paths(
-    export: Callable[[bool], Any], keeps_loops: bool, start: internals.Place | None
+    export: Callable[[bool], Any], keeps_loops: bool, skips: Skips, start: internals.Place | None
 ) -> list[Trace]:
     """The example's trace comes first. ``export(quietly)`` calls torch; the model begins at ``start``."""
-    trace = functools.partial(_trace, export, Namespaces(), start)
+    trace = functools.partial(_trace, export, Namespaces(), skips, start)
     traces = [trace((), keeps_loops)]
     waiting = list(_other_sides(traces[0], 0))
     unreachable: set[Any] = set()
@@ -75,7 +79,7 @@ def _other_sides(trace: Trace, start: int) -> Iterator[list[Branch]]:
                 f"{branch.number}, and checks that. Give it to torch's functions, not to range() or a list",
                 stacklevel=6,
             )
-        elif not (branch.place and branch.place.source.startswith("assert ")):
+        elif not (branch.is_skip or (branch.place and branch.place.source.startswith("assert "))):
             yield [*trace.branches[:k], Branch(not branch.side, branch.place)]
 
 
@@ -90,13 +94,14 @@ def _interface(trace: Trace) -> Any:
 def _trace(
     export: Callable[[bool], Any],
     namespaces: Namespaces,
+    skips: Skips,
     start: internals.Place | None,
     given: Sequence[Branch],
     keeps_loops: bool,
 ) -> Trace:
     quietly = bool(given)
     while True:
-        path = Path(namespaces, given, keeps_loops)
+        path = Path(namespaces, skips, given, keeps_loops)
         try:
             with (
                 internals.deciding_branches(path) as decisions,
@@ -114,6 +119,9 @@ def _trace(
             quietly = True
             continue
         except (Stop, torch.onnx.OnnxExporterError) as error:
+            if skips.are_ignored and not (given or path.has_loops):
+                quietly, skips.are_allowed, skips.are_ignored = True, False, False
+                continue
             if not path.has_loops or is_raised_by_the_model(error):
                 raise explained(error, start=start) from None
             quietly, keeps_loops = True, False

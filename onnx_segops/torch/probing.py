@@ -80,6 +80,13 @@ def differs_with_more_rounds(sizes: Sizes, example: Inputs, comparison: Comparis
     return bool(comparison.fault(repeated) or comparison.fault(renumbered))
 
 
+def small_probes(sizes: Sizes, example: Inputs) -> list[Inputs]:
+    """With at most two rows, most experts and most groups get none."""
+    groups = dict.fromkeys(map(tuple, (*sizes.tied.values(), sizes.axes)))
+    changes = [(), *(tuple((symbol, size) for symbol in group) for size in (0, 1, 2) for group in groups)]
+    return [x for change in changes for scale in _MAGNITUDES for x in _probes(example, sizes, change, scale)]
+
+
 def _changes(guard: Guard, sizes: Sizes, traced: dict[Any, int]) -> Iterator[Change]:
     """New sizes for one axis, for those tied to it, or for all."""
     symbols = sorted(guard.condition.free_symbols, key=str)

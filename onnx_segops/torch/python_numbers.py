@@ -113,10 +113,19 @@ def _sqrt(x: Any) -> Any:
     return torch.sym_float(x) ** 0.5 if isinstance(x, torch.SymInt | torch.SymFloat) else math.sqrt(x)
 
 
-_MATH = types.SimpleNamespace(**vars(math) | {"sqrt": _sqrt, "pow": lambda x, y: math.pow(x, y)})
+def _log(x: Any, *base: Any) -> Any:
+    is_size = isinstance(x, torch.SymFloat) and not internals.free_unbacked_symbols(x)
+    if not (is_size or isinstance(x, torch.SymInt)):
+        return math.log(x, *base)
+    logarithm = torch.full((), x, dtype=torch.float32).log()
+    return (logarithm / _log(*base) if base else logarithm).item()
+
+
+_FUNCTIONS = {"sqrt": _sqrt, "log": _log}
+_MATH = types.SimpleNamespace(**vars(math) | _FUNCTIONS | {"pow": lambda x, y: math.pow(x, y)})
 BUILTINS: dict[str, Any] = {"len": _len} | {kind.__name__: _CLASSES[kind] for kind in _SYMBOLIC}
 BUILTINS |= {"enumerate": _enumerate} | {name: _reducing(name) for name in ("sum", "min", "max")}
-_IMPORTED = {"math": (math, _MATH), "sqrt": (math.sqrt, _sqrt)}
+_IMPORTED = {"math": (math, _MATH)} | {name: (getattr(math, name), f) for name, f in _FUNCTIONS.items()}
 
 
 class Namespaces:
@@ -129,7 +138,7 @@ class Namespaces:
 
     def adopt(self, frame: types.FrameType) -> bool:
         """Whether another trace may keep symbolic the number that this frame has asked for."""
-        if id(frame.f_globals) in self._globals or not {*BUILTINS, "sqrt"} & {*frame.f_code.co_names}:
+        if id(frame.f_globals) in self._globals or not {*BUILTINS, *_FUNCTIONS} & {*frame.f_code.co_names}:
             return False
         self._globals[id(frame.f_globals)] = frame.f_globals
         return True

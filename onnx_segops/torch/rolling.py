@@ -91,7 +91,10 @@ def _loop(
     body = ir.Graph([index, going, *carried], [still, output], nodes=inner.nodes, name=names("body"))
     if is_stack:
         return op.Loop(count, op.constant(True, ir.DataType.BOOL), body=body)
-    start = op.SequenceEmpty(dtype=result.dtype)
+    if result.shape is not None and len(result.shape) == 1:  # As assignments are, which may have no round.
+        start = op.SequenceConstruct(op.constant([], result.dtype))
+    else:
+        start = op.SequenceEmpty(dtype=result.dtype)
     return op.ConcatFromSequence(
         op.Loop(count, op.constant(True, ir.DataType.BOOL), start, body=body), axis=dim
     )

@@ -7,8 +7,9 @@ items, which fixes their number.
 import functools
 from collections import UserList
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -104,7 +105,7 @@ def split(rows: Tensor, lengths: Tensor) -> Sequences:
 
 def as_tensor(numbers: Any) -> Tensor:
     """int64. ``torch.as_tensor`` would fix symbolic numbers."""
-    if is_whole(numbers, Numbers):
+    if is_whole(numbers, Numbers) or type(numbers) is Array:
         numbers = numbers.numbers
     if isinstance(numbers, Tensor):
         return numbers.long()
@@ -123,3 +124,50 @@ def joined(sequences: Any) -> tuple[Tensor, Tensor]:
         return sequences.flatten(0, 1), torch.full((count,), length, dtype=torch.long)
     tensors = list(sequences)
     return torch.cat(tensors), as_tensor([tensor.shape[0] for tensor in tensors])
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise TypeError("a trace cannot follow these numbers to numpy")
+
+
+class Array:
+    """The result of ``numpy``. It is not a list, whose ``+``, ``*`` and ``==`` mean something else."""
+
+    def __init__(self, numbers: Tensor) -> None:
+        self.numbers = numbers
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self.numbers.shape)
+
+    def tolist(self) -> Numbers:
+        return Numbers(self.numbers)
+
+    def cumsum(self, axis: int | None = None) -> "Array":
+        return Array(self.numbers.cumsum(axis or 0))
+
+    def max(self) -> Any:
+        return self.numbers.max().item()
+
+    def sum(self) -> Any:
+        return self.numbers.sum().item()
+
+    def __len__(self) -> int:
+        return self.numbers.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tolist())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.tolist()[index] if isinstance(index, int | torch.SymInt) else _refuse()
+
+    __array__ = __bool__ = __getattr__ = __setitem__ = __neg__ = _refuse
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Array, f"__{_name}__", _refuse)
+    setattr(Array, f"__r{_name}__", _refuse)

@@ -93,15 +93,16 @@ def declare_fixed_sizes(program: torch.onnx.ONNXProgram) -> None:
             value.shape = ir.Shape([fixed.get(str(dim), dim) for dim in value.shape])
 
 
-def limited_inputs(program: torch.onnx.ONNXProgram) -> list[str]:
-    """The inputs whose shape the trace fixed, or bounded by taking a branch on one of their sizes."""
+def limited_inputs(program: torch.onnx.ONNXProgram, looped: Collection[str]) -> list[str]:
+    """The inputs whose shape the trace fixed, or bounded by a branch on a size. Loops fixed ``looped``."""
     spans = _spans(program)
     # Any trace may assume that a size is neither 0 nor 1.
     bounded = {size for size, span in spans.items() if span.lower > 2 or span.upper < UNBOUNDED}
     return [
         str(value.name)
         for value in program.model.graph.inputs
-        if value.shape and (value.shape.is_static() or bounded.intersection(map(str, value.shape)))
+        if value.name in looped
+        or (value.shape and (value.shape.is_static() or bounded.intersection(map(str, value.shape))))
     ]
 
 
@@ -147,3 +148,15 @@ def assume_sizes_are_plain(condition: Any, ranges: dict[Any, Any]) -> bool | Non
     # A stride has max(1, size) in it, and any tensor may be taken as not contiguous.
     is_stride = any(type(x).__name__ == "Max" and 1 in x.args for x in sympy.preorder_traversal(condition))
     return isinstance(condition, sympy.Ne) if is_stride or condition.rhs in (0, 1) else None
+
+
+def is_about_small_sizes(condition: Any) -> bool:
+    """Whether a comparison of integers goes one way for all sizes above 1, and another for some below."""
+
+    def is_settled(least: int) -> bool:
+        ranges = dict.fromkeys(condition.free_symbols, internals.ValueRanges(least, UNBOUNDED))
+        return bool(internals.bound_sympy(condition, ranges).is_singleton())
+
+    if not (condition.is_Relational and condition.lhs.is_integer and condition.rhs.is_integer):
+        return False
+    return is_settled(2) and not is_settled(0)

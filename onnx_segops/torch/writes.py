@@ -43,6 +43,20 @@ class Writes:
         self.target.copy_(torch.cat([old, values])[last].view(self.target.shape))
 
 
+@dataclass
+class Additions(Writes):
+    """Those of ``index_add_``, whose places are positions along ``dim``."""
+
+    dim: int = 0
+
+    def add(self, places: Tensor, value: Any) -> None:
+        self.places.append(places := places.flatten())
+        self.values.append(value.movedim(self.dim, 0).index_select(0, _count(places) + places * 0))
+
+    def apply(self, places: Tensor, values: Tensor) -> None:
+        self.target.index_add_(self.dim, places, values.movedim(0, self.dim))
+
+
 def places_of(x: Tensor, index: Any) -> Tensor:
     """Where the elements of ``x[index]`` lie in the flattened ``x``."""
     places = torch.arange(x.numel(), device=x.device).view(x.shape)

@@ -186,7 +186,8 @@ def test_branches_are_checked():
     assert_refuses(segops.optimize(model), batch(5, 8, 1), "z.shape[0] == x.shape[0]")
 
 
-def test_branches_on_small_sizes_are_checked():
+@pytest.mark.exhaustive
+def test_branches_on_small_sizes():
     def branches(x, y, z, u, v):
         edges = torch.cat([u[u > 0], u])
         return (
@@ -199,14 +200,12 @@ def test_branches_on_small_sizes_are_checked():
 
     module = Function(branches)
     model = exported(module, (R(3), torch.zeros(4), R(5), R(6), R(7)))
-    assert_matches(model, module, (R(1), R(0), R(1), R(1), R(0)))
-    assert_refuses(model, (R(2), R(2), R(0), R(2), R(2)), "z.shape[0] > 0")
-    assert_refuses(model, (R(0), R(2), R(2), R(2), R(2)), "x.shape[0] != 0")
-    assert_refuses(model, (R(2), R(1), R(2), R(2), R(2)), "y.shape[0] != 1")
+    assert_matches(model, module, (R(1), R(0), R(1), R(1), R(0)), (R(0), R(1), R(2), R(2), R(2)))
     assert_refuses(model, (R(2), R(2), R(2), R(0), R(2)), "u.shape[0] > 0")
 
 
-def test_branches_whose_sides_agree_on_the_example_are_checked():
+@pytest.mark.exhaustive
+def test_branches_whose_sides_agree_on_the_example():
     def branches(x, y, z, u, v):
         return (
             x if x.shape[0] == 1 else x.relu(),
@@ -218,9 +217,8 @@ def test_branches_whose_sides_agree_on_the_example_are_checked():
     module = Function(branches)
     model = exported(module, (torch.rand(4), R(5), R(6), R(3), R(7)))
     assert_matches(model, module, (-torch.ones(2), T([50.0, 1.0]), R(2), R(7), R(0)))
-    assert_refuses(model, (T([-1.0]), R(2), R(2), R(2), R(2)), "x.shape[0] != 1")
-    assert_refuses(model, (R(2), T([50.0]), R(2), R(2), R(2)), "y.shape[0] > 1")
-    assert_refuses(model, (R(2), R(2), R(1), R(7), R(2)), "z.shape[0] != 1")
+    assert_matches(model, module, (T([-1.0]), T([50.0]), R(1), R(3), R(2)))
+    assert_refuses(model, (R(2), R(2), R(1), R(7), R(2)), "u.shape[0] <= 5")
 
 
 def test_a_librarys_branch_is_tried_on_signed_and_large_values(monkeypatch):
@@ -265,10 +263,7 @@ def test_a_branch_of_an_exported_program_on_an_input_that_is_not_read():
 
 def test_an_example_that_is_the_special_case():
     module = Function(lambda x: x if x.shape[0] == 1 else x - x.mean(0))
-    with pytest.warns(UserWarning, match="holds only for some shapes of x"):
-        model = st.export(module, (R(1, 3),), input_names=["x"], verbose=False).model_proto
-    assert_refuses(model, (R(2, 3),), "x.shape[0] == 1")
-    assert_matches(model, module, (R(1, 3),))
+    check_export(module, (R(1, 3),), (R(2, 3),), (R(5, 3),))
 
 
 def test_inputs_that_no_output_depends_on(tmp_path):

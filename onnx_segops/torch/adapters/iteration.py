@@ -1,6 +1,6 @@
 """Iterating over a dynamic axis, and putting the results together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import EllipsisType
 from typing import Any
 
@@ -10,6 +10,30 @@ from torch import Tensor
 from onnx_segops.torch import internals, loops
 from onnx_segops.torch.loops import Items
 from onnx_segops.torch.registry import replaces
+
+# A loop over the positions in a mask of at most so many elements is unrolled over all of them.
+_LONGEST_MASK = 512
+
+
+@replaces("torch._tensor:Tensor.__iter__")
+def _iterate(original: Any, x: Tensor) -> Any:
+    """``for expert in hit.nonzero()`` is a loop over all experts that skips some."""
+    node: Any = internals.node_of(x) if internals.current_tracer() and not loops.CURRENT.get() else None
+    match node and node.target is torch.ops.aten.nonzero.default and tuple(node.args[0].meta["val"].shape):
+        case (int(count),) if count <= _LONGEST_MASK:
+            return _positions(x, count)
+    return original(x)
+
+
+def _positions(found: Tensor, count: int) -> Iterator[Tensor]:
+    for k in range(count):
+        token = loops.IS_CHOOSING_ROUNDS.set(True)
+        try:
+            is_found = bool((found == k).any())
+        finally:
+            loops.IS_CHOOSING_ROUNDS.reset(token)
+        if is_found:
+            yield torch.tensor([k], device=found.device)
 
 
 @replaces(torch.unbind, Tensor.unbind)
@@ -73,3 +97,17 @@ def _assign(original: Any, x: Tensor, index: Any, value: Any) -> None:
     if is_view and any(isinstance(item, torch.SymInt) for item in items):
         x, index = internals.call_as_traced(Tensor.__getitem__, x, index), ...
     original(x, index, value)
+
+
+@replaces(Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__radd__, Tensor.__iadd__)
+def _add(original: Any, *args: Any, **options: Any) -> Any:
+    if (current := loops.CURRENT.get()) and len(args) == 2 and not options:
+        return current.summed(original, *args)
+    return original(*args, **options)
+
+
+@replaces(Tensor.index_add_)
+def _index_add(original: Any, x: Tensor, *args: Any, **options: Any) -> Any:
+    if (current := loops.CURRENT.get()) and len(args) == 3 and not options and current.added_at(x, *args):
+        return x
+    return original(x, *args, **options)

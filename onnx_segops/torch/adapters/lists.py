@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from onnx_segops.torch import internals
-from onnx_segops.torch.registry import replaces
-from onnx_segops.torch.sequences import LazyList, Numbers, as_tensor, is_whole, split
+from onnx_segops.torch.registry import during_export, replaces
+from onnx_segops.torch.sequences import Array, LazyList, Numbers, as_tensor, is_whole, split
 
 
 def _is_varying(numbers: Any) -> bool:
@@ -21,8 +21,35 @@ def _tolist(original: Any, tensor: Tensor) -> Any:
     return Numbers(tensor.clone()) if is_from_model and _is_varying(tensor) else original(tensor)
 
 
+@replaces(Tensor.numpy)
+def _numpy(original: Any, tensor: Tensor, **options: Any) -> Any:
+    is_counts = tensor.ndim == 1 and tensor.dtype in (torch.int32, torch.int64)
+    return Array(tensor) if is_counts and not internals.is_real(tensor) else original(tensor, **options)
+
+
+@during_export
+def _indexing_by_lists() -> Any:
+    """``x[rows.tolist()]`` is ``x[rows]``."""
+
+    def is_list(item: Any) -> bool:
+        return is_whole(item, Numbers) or type(item) is Array
+
+    def choose(function: Any, args: Any, _: Any) -> Any:
+        if function not in (Tensor.__getitem__, Tensor.__setitem__):
+            return None
+        items = args[1] if type(args[1]) is tuple else (args[1],)
+        if not any(map(is_list, items)):
+            return None
+        index = tuple(as_tensor(item) if is_list(item) else item for item in items)
+        return lambda x, _, *value: internals.call_as_traced(function, x, index, *value)
+
+    return internals.intercepting(choose)
+
+
 @replaces(torch.tensor, torch.as_tensor)
 def _tensor(original: Any, data: Any, *args: Any, **options: Any) -> Any:
+    if type(data) is Array:
+        return torch.as_tensor(data.numbers.clone(), *args, **options)
     if is_whole(data, Numbers):
         options.pop("requires_grad", None)
         return torch.as_tensor(as_tensor(data), *args, **options)

@@ -59,6 +59,19 @@ def _more_methods() -> contextlib.AbstractContextManager[Any]:
     return mock.patch.multiple(torch.SymInt, create=True, **methods)
 
 
+@during_export
+def _symbolic_causality() -> contextlib.AbstractContextManager[Any]:
+    """``is_causal = length > 1 and ...`` can be a SymBool, which torch's parser of arguments refuses."""
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def attention(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(kwargs.get("is_causal"), torch.SymBool):
+            kwargs["is_causal"] = internals.truth(kwargs["is_causal"])
+        return attend(*args, **kwargs)
+
+    return mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", attention)
+
+
 @translates(torch.sym_sqrt)
 def _sqrt(x: Value) -> Value:
     return op.Sqrt(constant(x, ir.DataType.FLOAT))
