@@ -1,6 +1,5 @@
 """What a finished export does not hold for, in the words of ``export``'s warnings."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -14,9 +13,10 @@ from onnx_segops.torch.shapes import limited_inputs
 _LARGEST_TRIED = 1 << 28
 
 
-def of_sizes(program: torch.onnx.ONNXProgram, limits: Mapping[str, internals.Place]) -> Iterator[str]:
+def of_sizes(
+    program: torch.onnx.ONNXProgram, limits: Mapping[str, internals.Place], looped: set[str]
+) -> Iterator[str]:
     """``limits`` has, by input, the line that depends on one of its sizes."""
-    looped = [name for name, place in limits.items() if re.search(r"\bfor\b", place.source)]
     if not (limited := limited_inputs(program, looped)):
         return
     start = f"the export holds only for some shapes of {', '.join(limited)}"

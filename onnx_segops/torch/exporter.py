@@ -54,6 +54,7 @@ class _Traced(NamedTuple):
     program: _Program
     unread: list[str]  # The inputs whose values it does not read.
     limits: dict[str, internals.Place]  # By input, the line that depends on one of its sizes.
+    looped: set[str]  # The inputs of which an unrolled loop has fixed a size.
 
 
 def export(
@@ -91,14 +92,14 @@ def export(
 
     eager = Eager(module)
     try:
-        program, unread, limits = _export(module, eager, example, options)
+        program, unread, limits, looped = _export(module, eager, example, options)
     except torch.onnx.OnnxExporterError:
         _check_example(module, eager, example)
         raise
     said = list(caveats.of_unread(unread))
     if isinstance(module, torch.nn.Module):
         if not _is_stated(options):
-            said = [*caveats.of_sizes(program, limits), *caveats.of_numbers(module, example), *said]
+            said = [*caveats.of_sizes(program, limits, looped), *caveats.of_numbers(module, example), *said]
         if check_inputs is None and not verify:
             said += caveats.of_results(program, eager, example)
     for message in said:
@@ -228,7 +229,7 @@ def _trace(
         with Comparison(program, eager) as comparison:
             if differs_with_more_rounds(sizes, example, comparison):
                 return _trace(module, eager, example, options, stated, False, may_ignore_skips)
-    return _Traced(program, unread, sizes.limits(traces[0].decisions))
+    return _Traced(program, unread, sizes.limits(traces[0].decisions), sizes.looped(traces[0].decisions))
 
 
 def _check_complete(model: ir.Model) -> None:

@@ -1,6 +1,7 @@
 """What a trace assumed, as conditions on the sizes of the model's inputs."""
 
 import enum
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -91,6 +92,15 @@ class Sizes:
                 for symbol in expression.free_symbols & self._inputs.keys():
                     found.setdefault(self._inputs[symbol], line)
         return found
+
+    def looped(self, decisions: Iterable[internals.Decision]) -> set[str]:
+        """The inputs of which an unrolled loop has fixed a size."""
+        return {
+            self._inputs[expression]
+            for env, expression, _, place, _ in decisions
+            if env is self._env and expression in self._inputs and place and not place.in_known_library
+            if re.search(r"\bfor\b", place.source)
+        }
 
     def distinct(self, guards: list[Guard]) -> list[Guard]:
         first: dict[Any, Guard] = {}

@@ -204,6 +204,16 @@ def rounds(count: Any) -> Iterator[Any]:
         yield from range(count)
 
 
+def collected_numbers(numbers: Any) -> Tensor | None:
+    """As ``Loops.collected``, for a list with an integer from each round, such as a length."""
+    current = CURRENT.get()
+    if not (current and current.is_used and type(numbers) in (list, tuple)):
+        return None
+    if not all(isinstance(n, torch.SymInt) for n in numbers):
+        return None
+    return current.collected([torch.full((), n, dtype=torch.long) for n in numbers], 0, True)
+
+
 def row(x: Tensor, index: Any) -> Tensor:
     return x.index_select(0, torch.full((1,), index, dtype=torch.long, device=x.device))[0]
 

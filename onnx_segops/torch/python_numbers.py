@@ -91,9 +91,13 @@ def _reducing(name: str) -> Any:
     def reduce(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not kwargs and is_whole(args[0], Numbers):
             return getattr(args[0].numbers, name)().item()
-        if name == "sum" and len(args) == 1 and not kwargs and (current := loops.CURRENT.get()):
+        if len(args) == 1 and not kwargs and (current := loops.CURRENT.get()):
             args = (terms := list(args[0]),)
-            are_tensors = current.is_used and all(isinstance(term, torch.Tensor) for term in terms)
+            if (numbers := loops.collected_numbers(terms)) is not None:
+                return getattr(numbers, name)().item()
+            are_tensors = (
+                name == "sum" and current.is_used and all(isinstance(term, torch.Tensor) for term in terms)
+            )
             if are_tensors and (whole := current.collected(terms, 0, True)) is not None:
                 return whole.sum(0, dtype=torch.result_type(whole, 0))
         return getattr(builtins, name)(*args, **kwargs)

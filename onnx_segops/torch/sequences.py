@@ -109,6 +109,8 @@ def as_tensor(numbers: Any) -> Tensor:
         numbers = numbers.numbers
     if isinstance(numbers, Tensor):
         return numbers.long()
+    if (whole := loops.collected_numbers(numbers)) is not None:
+        return whole
     parts = [
         n.reshape(1) if isinstance(n, Tensor) else torch.full((1,), n, dtype=torch.long) for n in numbers
     ]

@@ -71,8 +71,8 @@ def test_small_constants_stay():
 def test_what_a_trace_holds_as_a_constant_is_reported():
     with pytest.warns(UserWarning, match=r"inputs\[1\]\['rows'\] = 2 as constants.*0-D tensor"):
         st.export(Function(lambda x, size: x[: size["rows"]]), (R(5), {"rows": 2}, {}), verbose=False)
-    with pytest.warns(UserWarning, match=r"since test_torch_data.py:\d+, `.*math.log.*depends on a size"):
-        st.export(Function(lambda x: x * math.log(len(x))), (R(5),), verbose=False)
+    with pytest.warns(UserWarning, match=r"since test_torch_data.py:\d+, `.*math.sin.*depends on a size"):
+        st.export(Function(lambda x: x * math.sin(len(x))), (R(5),), verbose=False)
     with pytest.warns(UserWarning, match="does not reproduce the example: 5 of 5 elements"):
         st.export(Function(lambda x: x * {"5": 2}.get(str(x.shape[0]), 3)), (R(5),), verbose=False)
 

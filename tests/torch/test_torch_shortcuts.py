@@ -185,3 +185,25 @@ def test_a_loop_that_skips_relations_without_edges():
     assert "If" not in check_export(
         layer, *((R(4, 2), *(torch.randint(4, (2, e)) for e in c)) for c in counts)
     )
+
+
+@exhaustive
+def test_lengths_from_each_round():
+    def padded(x, lengths):
+        parts = x.split(lengths.tolist())
+        longest = max(len(part) for part in parts)
+        batch = torch.stack([F.pad(part, (0, 0, 0, longest - len(part))) for part in parts])
+        return batch, torch.tensor([len(part) for part in parts])
+
+    check_export(padded, *((R(sum(n), 2), T(n)) for n in ([2, 4, 3], [1], [0, 5, 1, 2])))
+
+
+@exhaustive
+def test_a_stack_of_no_rounds_is_refused():
+    def mean(x, batch):
+        sums = [x[batch == g].sum(0) for g in batch.unique()]
+        return torch.stack(sums).mean(0) if sums else x.new_zeros(2)
+
+    example, empty = routed([0, 1, 2, 1], [])
+    with pytest.raises(segops.InvalidInputError, match="at least one round"):
+        st.export(Function(mean), example, verbose=False)(*empty)

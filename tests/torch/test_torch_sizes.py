@@ -239,7 +239,7 @@ def test_a_librarys_branch_is_tried_on_signed_and_large_values(monkeypatch):
 
 def test_numbers_and_bounds_that_the_trace_kept():
     def kept(x, y, z, u, v):
-        steps = sum(x[4 * k] for k in range(x.shape[0] // 4))
+        steps = math.prod(x[4 * k] for k in range(x.shape[0] // 4))
         return steps, y * 2, -z if z.shape[0] % 2 else z, (u + v).sum() / v.shape[0] / u.shape[0] ** 2
 
     shapes = ({0: Dim.AUTO}, {0: Dim("n", max=9)}, {0: 2 * Dim("half")}, {0: Dim.AUTO}, {0: Dim.AUTO})

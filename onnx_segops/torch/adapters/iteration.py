@@ -10,6 +10,7 @@ from torch import Tensor
 from onnx_segops.torch import internals, loops
 from onnx_segops.torch.loops import Items
 from onnx_segops.torch.registry import replaces
+from onnx_segops.torch.requiring import require
 
 # A loop over the positions in a mask of at most so many elements is unrolled over all of them.
 _LONGEST_MASK = 512
@@ -67,6 +68,10 @@ def _joining(is_stack: bool) -> Callable[..., Any]:
         current = loops.CURRENT.get()
         if current and current.is_used and type(tensors) in (list, tuple) and not options:
             whole = current.collected(tensors, dim, is_stack)
+            if whole is not None and is_stack:  # No trace sees the other side of ``if results:``.
+                is_empty = torch.full((), whole.shape[dim]) == 0
+                statement = "a loop whose results are stacked has at least one round"
+                return whole * require(torch.ones((), dtype=torch.long), is_empty, statement).to(whole)
             if whole is not None:
                 return whole
         return original(tensors, options.pop("axis", dim), **options)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_segops.torch import internals
+from onnx_segops.torch import internals, loops
 from onnx_segops.torch.registry import during_export, replaces
 from onnx_segops.torch.sequences import Array, LazyList, Numbers, as_tensor, is_whole, split
 
@@ -50,6 +50,8 @@ def _indexing_by_lists() -> Any:
 def _tensor(original: Any, data: Any, *args: Any, **options: Any) -> Any:
     if type(data) is Array:
         return torch.as_tensor(data.numbers.clone(), *args, **options)
+    if (numbers := loops.collected_numbers(data)) is not None:
+        data = Numbers(numbers)
     if is_whole(data, Numbers):
         options.pop("requires_grad", None)
         return torch.as_tensor(as_tensor(data), *args, **options)
