@@ -1,6 +1,7 @@
 """``export`` takes the options of ``torch.onnx.export``."""
 
 import io
+import math
 
 import onnx
 import onnxscript
@@ -116,7 +117,7 @@ def test_a_size_that_cannot_vary_is_reported(function):
 
 def test_a_fixed_size_is_declared():
     with pytest.warns(UserWarning, match="holds only"):
-        model = st.export(Function(sum), (torch.randn(6),)).model_proto
+        model = st.export(Function(math.prod), (torch.randn(6),)).model_proto
     assert dims(model.graph.input[0]) == [6]
 
 
