@@ -23,7 +23,8 @@ class SkipTrial:
         outputs.extend(trace.conditions)
         with Comparison(program, eager) as comparison:
             for inputs in small_probes(Sizes(program), example):
-                self._probes.append((inputs, skipped := set()))
+                skipped: set[internals.Place | None] = set()
+                self._probes.append((inputs, skipped))
                 with contextlib.suppress(Exception):  # The probe then shows nothing of any skip.
                     taken = zip(trace.branches, comparison.run(inputs)[count:], strict=True)
                     skipped.update(branch.place for branch, side in taken if bool(side) != branch.side)

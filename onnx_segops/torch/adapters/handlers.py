@@ -21,8 +21,10 @@ def _extremes_of_nothing() -> Any:
         if isinstance(dim, Tensor) or "other" in kwargs or not args[0].ndim:
             return
         if (place := internals.model_place()) and syntax.is_in_try(place):
-            sizes = [args[0].shape[k] for k in internals.tree_leaves(dim) if k is not None] or args[0].shape
-            for size in (size for size in sizes if isinstance(size, torch.SymInt)):
+            sizes: Any = [args[0].shape[k] for k in internals.tree_leaves(dim) if k is not None] or args[
+                0
+            ].shape
+            for size in (size for size in sizes if type(size) is not int):
                 with internals.asked_by_the_model():
                     if (torch.full((), size) == 0).item():
                         raise (RuntimeError if dim is None else IndexError)("no elements to choose from")
