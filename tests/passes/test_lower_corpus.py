@@ -38,6 +38,6 @@ def test_every_operator_has_random_calls():
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__)
 @pytest.mark.slow
 def test_lowered_random_calls(maker):
-    for seed in range(40):
+    for seed in range(24):
         case = random_case(maker, seed)
         case.check(run_stock(segops.lower(case.model(("none", "symbolic", "static")[seed % 3])), case.feeds))

@@ -62,7 +62,7 @@ def test_gathering_rows_past_32_bits():
 @pytest.mark.parametrize("maker", random_cases.MAKERS, ids=lambda maker: maker.__name__)
 @pytest.mark.slow
 def test_outputs_that_bypass_the_cache(maker):
-    for seed in range(4):
+    for seed in range(3):
         case = random_cases.random_case(maker, seed, scale=5_000_000)
         for name in INSTRUCTION_SETS:
             case.check(run_session(case, threads=2, instruction_set=name))

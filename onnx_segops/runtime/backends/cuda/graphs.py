@@ -37,7 +37,7 @@ def refuse_sizes_from_data(nodes: Sequence[CheckedNode]) -> None:
         given = {spec.name for spec, fact in zip(node.signature.inputs, node.inputs, strict=False) if fact}
         match node.signature.name:
             case "SegmentMatMul":
-                cause = f"the sizes of the products of {node.label} depend on the data"
+                cause = f"the size of each product of {node.label} depends on the data"
                 raise InvalidInputError(f"enable_cuda_graph is refused: {cause}")
             case "PackSegments" if node.attrs["max_length"] < 0:
                 fix = ": set max_length"
