@@ -119,7 +119,8 @@ class Path:
         is_open = self._is_tracing and not (place.in_known_library or place.source.startswith("assert "))
         if not (is_open and is_about_small_sizes(condition)):
             return None
-        if (canonical := condition.func(*condition.args)) in self._answers:
+        # sympy would make every such condition plain True or False, since torch's sizes are positive.
+        if (canonical := sympy.Symbol(str(condition))) in self._answers:
             return self._answers[canonical]  # type: ignore[no-any-return]
         sides = [internals.traced_size(side) for side in condition.args]
         if any(side is None for side in sides):

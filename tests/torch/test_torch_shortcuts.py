@@ -207,3 +207,10 @@ def test_a_stack_of_no_rounds_is_refused():
     example, empty = routed([0, 1, 2, 1], [])
     with pytest.raises(segops.InvalidInputError, match="at least one round"):
         st.export(Function(mean), example, verbose=False)(*empty)
+
+
+def test_shortcuts_on_two_inputs_are_told_apart():
+    def sums(x, y):
+        return (x.sum() if len(x) > 0 else x.new_ones(())) + (y.sum() if len(y) > 0 else y.new_ones(()))
+
+    check_export(sums, (R(3), R(4)), (R(0), R(2)), (R(2), R(0)), (R(0), R(0)))
