@@ -138,7 +138,7 @@ class Sizes:
             return
         is_shortcut = place and place.in_known_library and holds_from(2)
         need = Need.UNLESS_HARMLESS if is_shortcut else Need.ALWAYS
-        if internals.free_unbacked_symbols(condition):
+        if internals.free_unbacked_symbols(expression):  # torch would take any name in u for one of those.
             if place and (least := next(filter(holds_from, (1, 2)), None)):
                 yield from (Guard(size > least - 1, need, origin) for size in sizes)
         elif place:

@@ -216,7 +216,7 @@ def test_branches_whose_sides_agree_on_the_example():
 
     module = Function(branches)
     model = exported(module, (torch.rand(4), R(5), R(6), R(3), R(7)))
-    assert_matches(model, module, (-torch.ones(2), T([50.0, 1.0]), R(2), R(7), R(0)))
+    assert_matches(model, module, (-torch.ones(2), T([50.0, 1.0]), R(2), R(5), R(0)))
     assert_matches(model, module, (T([-1.0]), T([50.0]), R(1), R(3), R(2)))
     assert_refuses(model, (R(2), R(2), R(1), R(7), R(2)), "u.shape[0] <= 5")
 
@@ -311,3 +311,8 @@ def test_check_inputs_that_pass_or_are_refused(tmp_path):
     assert path.exists() and count_ops(program.model_proto)["Add"]
     with pytest.raises(segops.InvalidModelError, match="differs from eager on the example"):
         st.export(Scaled(), (T([200.0, 1.0]), 1, {"scale": T(1.0), "shift": T(0.0)}), check_inputs=[])
+
+
+def test_a_branch_on_an_input_whose_name_starts_with_u():
+    model = exported(Function(lambda users: users if len(users) > 5 else -users), (R(3),), names=["users"])
+    assert_refuses(model, (R(7),), "users.shape[0] <= 5")
