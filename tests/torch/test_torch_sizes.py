@@ -249,7 +249,7 @@ def test_numbers_and_bounds_that_the_trace_kept():
     assert_refuses(model, (R(12), R(3), R(4), R(3), R(3)), "(x.shape[0]//4) == 2")
     assert_refuses(model, (R(9), R(10), R(4), R(3), R(3)), "y.shape[0] <= 9")
     assert_refuses(model, (R(9), R(3), R(5), R(3), R(3)), "z.shape[0] % 2 == 0")
-    assert_refuses(model, (R(9), R(3), R(4), R(3), R(1)), "u.shape[0] == v.shape[0]")
+    assert_refuses(model, (R(9), R(3), R(4), R(3), R(1)), "v.shape[0] == u.shape[0]")
 
 
 def test_a_branch_of_an_exported_program_on_an_input_that_is_not_read():
