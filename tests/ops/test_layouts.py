@@ -10,6 +10,7 @@ import pytest
 from onnx_segops import InvalidInputError, kernels, models
 from tests.support import random_programs
 from tests.support.random_cases import random_case
+from tests.support.case import Case
 from tests.support.runners import INSTRUCTION_SETS, session
 
 pytestmark = pytest.mark.parametrize("name", INSTRUCTION_SETS)
@@ -194,3 +195,17 @@ def test_concurrent_calls_open_and_share_the_session_of_their_tasks(name):
             calls, pool.map(lambda feeds: running.run(None, feeds), calls), strict=True
         ):
             np.testing.assert_array_equal(found, kernels.segment_mat_mul(**feeds))
+
+
+@pytest.mark.parametrize("longest", [3, 5000])
+def test_a_reduction_looks_ahead_only_as_far_as_the_edges_go(name, longest):
+    rng = np.random.default_rng(0)
+    table, lengths = rng.integers(-9, 9, (3000, 27)).astype(np.float32), [*rng.integers(9, size=200), longest]
+    index = np.repeat(np.arange(len(lengths)), lengths)
+    graph = kernels.group_edges(index, len(lengths), rng.integers(2900, size=len(index)), len(table))
+    attrs = {"program": "version 1\n%0 = source $0 27 0\n%1 = sum %0\noutput %1 27"}
+    case = Case(
+        "sum", "MessagePassing", [*graph, table], attrs, list(kernels.message_passing(*graph, table, **attrs))
+    )
+    feeds = {key: before_a_forbidden_page(array) for key, array in case.feeds.items()}
+    case.check(session(case.model(), instruction_set=name).run(None, feeds))

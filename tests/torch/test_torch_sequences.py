@@ -188,8 +188,14 @@ def test_nested_results_and_refusals():
     doubled = Function(lambda x, offsets: jagged(x, offsets) * 2)
     program = st.export(doubled, rows(2, 3), check_inputs=[rows(1, 0, 4)], verbose=False)
     assert len(program.model.graph.outputs) == 2
-    with pytest.raises(torch.onnx.OnnxExporterError, match=r"sequences.py:\d+.*cumsum has no translation"):
-        st.export(Function(lambda x, offsets: jagged(x, offsets).cumsum(1)), rows(2, 3), verbose=False)
+    with pytest.raises(
+        torch.onnx.OnnxExporterError, match=r"sequences.py:\d+.*masked_select has no translation"
+    ):
+        st.export(
+            Function(lambda x, offsets: (y := jagged(x[:, 0], offsets)).masked_select(y > 0)),
+            rows(2, 3),
+            verbose=False,
+        )
 
 
 def test_a_nested_input_is_refused():

@@ -61,6 +61,7 @@ void reduce_vectors(const Step& step, const Rows* operands, float* to, Tile tile
           all_lanes(begin == end ? 0 : Reducer::template start<float>());
       for (const int stop = lesser<int>(end, r + kBlockRows); r < stop; ++r) {
         const float *row = rows[r], *weight = weights[r];
+        if (tile.ahead) prefetch<kVectors * kVectorBytes>(address(rows[r + tile.ahead]));
         SEGOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
           const Floats x = load(row + v * kFloats);
           if constexpr (kWeight == Weight::kNone) sums[v] = Reducer::combine(sums[v], x);

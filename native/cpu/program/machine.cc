@@ -6,6 +6,17 @@ namespace segops::cpu::SEGOPS_ISA::program {
 namespace {
 
 constexpr int kLineFloats = kLineBytes / sizeof(float);
+constexpr int kEdgesAhead = 48;
+
+// The first step to read a table's rows, if that reduces them where they lie, and else -1.
+int reduction_of(const Steps& steps, int k) {
+  for (int reader : steps.stages[static_cast<int>(Stage::kWithEdges)]) {
+    const Step& step = steps.all[reader];
+    if (std::count(step.operands, step.operands + step.arity, k) == 0) continue;
+    return is_reduction(step.opcode) && step.operands[0] == k && steps.all[k].stride >= kFloats ? reader : -1;
+  }
+  return -1;
+}
 
 // Fills whole vectors, so the last may reach past `end`.
 template <class T>
@@ -36,7 +47,8 @@ Machine::Machine(const Job& job)
       type_(job.plan.tensors->type),
       memory_(new float[job.steps.workspace + kLineFloats]),
       workspace_(memory_.get() + -address(memory_.get()) % kLineBytes / sizeof(float)),
-      values_(job.steps.all.size()) {
+      values_(job.steps.all.size()),
+      prefetches_(values_.size()) {
   for (size_t k = 0; k < values_.size(); ++k) {
     const Step& step = steps_[k];
     values_[k] = step.level == Level::kShared
@@ -50,6 +62,11 @@ Machine::Machine(const Job& job)
     const Tensor& table = job.plan.tensors[step.instruction->tensor];
     // A small table stays in the cache.
     if (step.numbers || table.bytes() < 256 << 10) continue;
+    // One request per edge keeps memory busier than a burst of them between two steps does.
+    if (const int reader = reduction_of(job.steps, k); reader >= 0 && type_ == DType::kFloat32) {
+      prefetches_[reader] = true;
+      continue;
+    }
     const int64_t size = size_of(type_), reach = size == 4 ? step.stride : greater(step.stride, kFloats);
     streams_.push_back({address(table.data), step.width * size, reach * size, index_of(job.plan, step)});
   }
@@ -166,7 +183,10 @@ void Machine::run(int k, Span span) {
     operands[i] = values_[step.operands[i]];
     if (!is_per_edge && !is_reduction(step.opcode)) operands[i].base += span.first * operands[i].stride;
   }
-  if (step.result < 0) return step.loop(step, operands, to, {rows, span.offsets});
+  const bool looks_ahead = prefetches_[k] && operands[0].index != in_order() &&
+                           span.offsets[span.count] + kEdgesAhead <= job_.runs.end();
+  if (step.result < 0)
+    return step.loop(step, operands, to, {rows, span.offsets, looks_ahead ? kEdgesAhead : 0});
   if (char* output = static_cast<char*>(job_.outputs[step.result])) {
     const int64_t skipped = is_per_edge ? 0 : block_ * step.width * size_of(type_);
     copy_out(operands[0], rows, step.width, type_, output + skipped,

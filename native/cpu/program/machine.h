@@ -64,6 +64,7 @@ class Machine {
   std::unique_ptr<float[]> memory_;
   float* workspace_;
   std::vector<Rows> values_;
+  std::vector<char> prefetches_;  // By step: whether it asks for its own rows, which are then in no stream.
   std::vector<Stream> streams_;
   bool spreads_ = false;
   int64_t block_ = 0;                       // Its first segment.

@@ -39,6 +39,7 @@ struct Window {
 struct Tile {
   int rows;
   const int64_t* offsets;  // For a reduction: `rows` + 1 bounds, counted from the first.
+  int ahead = 0;           // If not 0, a reduction asks for its operand's rows so many edges early.
 };
 
 // Segments go in blocks, and a block's edges in tiles.
