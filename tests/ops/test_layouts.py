@@ -9,8 +9,8 @@ import pytest
 
 from onnx_segops import InvalidInputError, kernels, models
 from tests.support import random_programs
-from tests.support.random_cases import random_case
 from tests.support.case import Case
+from tests.support.random_cases import random_case
 from tests.support.runners import INSTRUCTION_SETS, session
 
 pytestmark = pytest.mark.parametrize("name", INSTRUCTION_SETS)
