@@ -43,7 +43,7 @@ def test_a_bad_pattern_is_named():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_scaling_counts_the_output_as_memory():
     command = [sys.executable, "-m", "onnx_segops.benchmarks.scaling", "--size", "0.02", "--only", "^pack"]
     row = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]

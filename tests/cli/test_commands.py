@@ -133,7 +133,7 @@ def test_a_table_over_2_gb_is_never_loaded(tmp_path):
     assert list(after.graph.initializer) == [table]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_whole_model_benchmark(tmp_path):
     bench = [
         sys.executable,

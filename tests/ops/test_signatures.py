@@ -73,8 +73,8 @@ def build_library(tree):
     return tree / "probes.so"
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("c++"), reason="needs a compiler on Linux")
+@pytest.mark.exhaustive
 def test_probe_operators_run_on_every_path(tmp_path):
     unneeded = shutil.ignore_patterns("*.so", "benchmarks")
     for folder in ("onnx_segops", "native", "cuda", "docs", "tools", "tests"):

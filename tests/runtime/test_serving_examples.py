@@ -108,7 +108,7 @@ def test_slices_and_chunks_of_a_list_column(ranker, kind):
         np.testing.assert_allclose(scorer(path)(batch)["score"], expected, rtol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ray_data_on_two_workers(ranker, tmp_path):
     path, table = ranker[0], clicks(3000)
     (tmp_path / "clicks").mkdir()

@@ -105,7 +105,7 @@ def test_each_way_to_take_a_gradient():
     assert all(weight.grad is None for weight in (*module.parameters(), example[0]))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_gradients_of_our_operators():
     check_export(
         lambda x, lengths: torch.func.grad(through_our_operators)(x, lengths),

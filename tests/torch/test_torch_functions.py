@@ -236,7 +236,7 @@ def test_compiles_without_a_break(name, inputs, attrs):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_one_inductor_graph_serves_every_size():
     def attend(x, source, target):
         weights = st.scatter_softmax(x[source, 0], target, x.shape[0])

@@ -58,6 +58,7 @@ def pools(x, like):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.exhaustive
 def test_adaptive_pools(rank):
     sizes = [
         ((16, 8, 4), (4, 2, 2)),
@@ -70,6 +71,7 @@ def test_adaptive_pools(rank):
     check_export(pools, *batches, dynamic_shapes=free(*batches[0]))
 
 
+@pytest.mark.exhaustive
 def test_resizing_rounds_as_torch_does():
     def resized(x):
         modes = [("nearest", None), ("nearest-exact", None), ("bilinear", False), ("bilinear", True)]
