@@ -184,7 +184,7 @@ class _Attempt:
             known = {sighting.node for sighting in seen}
             later = sightings(self._model, self._declared, job.origin)
             seen += [sighting for sighting in later if sighting.node not in known]
-        self.findings += [sighting.finding(obstacle, job.version) for sighting in seen]
+        self.findings += [sighting.finding(obstacle) for sighting in seen]
 
     @property
     def fetches_in_subgraphs(self) -> bool:
@@ -226,7 +226,7 @@ class _Attempt:
             except InvalidModelError as error:
                 return str(error)
             self._read(proto)
-        repairer = Repairer(self._model, self._job.origin, self._job.version)
+        repairer = Repairer(self._model, self._job.origin)
         repairer.run()
         self.findings += repairer.changes
         self.changes += repairer.count

@@ -83,7 +83,11 @@ def command(
         model = make_portable(model) if portable else model
         if inputs:
             is_repaired = any(finding.kind == "repaired" for finding in outcome.findings)
-            repaired = rewrite(given, repair, False, domain_version).model if is_repaired else None
+            repaired = (
+                rewrite(given, repair, fuse=False, domain_version=domain_version).model
+                if is_repaired
+                else None
+            )
             if is_repaired:
                 click.echo(
                     "The original is wrong, so --verify compares with it as repaired, before any rewrite."

@@ -20,6 +20,7 @@ def form(call: Call) -> list[ir.Value]:
     if joined[0]:
         bounds = _rows.offsets(call, op.Shape(call.inputs["indices"]))
         count = op.Div(op.Sub(op.Shape(bounds), 1), len(tables))
+    empties = call.wide_or_none("empty_values")
     parts: list[list[ir.Value]] = [[] for _ in range(call.num_outputs)]
     for k, lookup in enumerate(tables):
         names = {role: getattr(lookup, role) for role in ("table", "indices", "segments", "weights")}
@@ -31,8 +32,8 @@ def form(call: Call) -> list[ir.Value]:
         if joined[0]:
             inputs["segments"] = op.Slice(bounds, op.Mul(count, k), op.Add(op.Mul(count, k + 1), 1))
             facts["segments"], attrs["encoding"] = Fact(TensorProto.INT64), "offsets"
-        if "empty_values" in call.inputs:
-            inputs["empty_value"] = op.Gather(call.wide("empty_values"), k)
+        if empties is not None:
+            inputs["empty_value"] = op.Gather(empties, k)
         bags = reduce_bags(Call(op, inputs, facts, attrs, 1), functools.partial(_decoded, op, lookup.bits))
         parts[lookup.output].append(bags)
     results = [op.Concat(*section, axis=1) for section in parts]

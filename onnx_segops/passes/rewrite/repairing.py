@@ -19,7 +19,6 @@ from onnx_segops.passes.rewrite.hazard import Hazard
 from onnx_segops.passes.rewrite.hazards import HAZARDS
 from onnx_segops.passes.rewrite.rule import Mismatch, Rewrite
 from onnx_segops.passes.rewrite.site import NearMiss
-from onnx_segops.schemas import DOMAIN, DOMAIN_VERSION
 
 
 class Sighting(NamedTuple):
@@ -34,10 +33,8 @@ class Sighting(NamedTuple):
     def is_repairable(self) -> bool:
         return self.hazard.has_repair() and self.obstacle is None
 
-    def finding(self, obstacle: str | None = None, version: int = DOMAIN_VERSION) -> Finding:
-        """``obstacle`` is what has stopped a repair that applies. No later ``version`` may be written."""
-        if self.hazard.since_version > version:
-            obstacle = f"that takes version {self.hazard.since_version} of {DOMAIN}"
+    def finding(self, obstacle: str | None = None) -> Finding:
+        """``obstacle`` is what has stopped a repair that applies."""
         sentences = [self.effect, self.hazard.advice]
         if self.hazard.has_repair():
             why = self.obstacle or obstacle
@@ -85,12 +82,11 @@ def _sighting(hazard: type[Hazard], node: ir.Node, facts: Facts, origin: Origin)
 class Repairer(Rewriter):
     """``changes`` lists the repairs, and ``resized`` the tensors whose shapes may have changed with them."""
 
-    def __init__(self, model: ir.Model, origin: Origin, version: int) -> None:
+    def __init__(self, model: ir.Model, origin: Origin) -> None:
         super().__init__(model, Facts(model), origin=origin)
         self.changes: list[Finding] = []
         self.resized: set[ir.Value] = set()
-        hazards = (h for h in hazards_of(origin) if h.has_repair() and h.since_version <= version)
-        self._hazards = sorted(hazards, key=lambda hazard: hazard.resizes)
+        self._hazards = sorted(filter(lambda h: h.has_repair(), hazards_of(origin)), key=lambda h: h.resizes)
 
     def run(self) -> None:
         """One hazard at a time: a repair changes values, so the facts are worked out again after each."""

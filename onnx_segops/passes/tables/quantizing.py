@@ -191,8 +191,9 @@ class _Quantizer:
             raise _Unfit("it is not a matrix")
         if any(value.is_graph_output() for value in (table, *(copy.outputs[0] for copy in _copies(table)))):
             raise _Unfit("it is also an output")
-        others = [node for node, position in _uses(table) if position not in self._places[node]]
-        has_bags = len(others) < len(_uses(table))
+        uses = _uses(table)
+        others = [node for node, position in uses if position not in self._places[node]]
+        has_bags = len(others) < len(uses)
         for node in others:
             is_default = has_bags and scattered_bags.is_default_row(node, self._facts)
             if not is_default and kind(node) not in ("Shape", "Size"):
