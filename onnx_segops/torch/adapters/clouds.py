@@ -155,7 +155,7 @@ def _offsets(_: Any, index: Tensor, size: Any = None) -> Tensor:
     """Of the runs of a sorted index. Unlike the libraries' own steps, these hold for an empty one too."""
     if size is None:
         size = (torch.cat([index, index.new_full((1,), -1)]).max() + 1).item()
-        torch._check(size >= 0)
+        internals.check(size >= 0)
     numbers = torch.arange(size + 1, dtype=index.dtype, device=index.device)
     return torch.searchsorted(index, numbers, out_int32=index.dtype != torch.int64)
 

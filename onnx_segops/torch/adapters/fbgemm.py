@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onnx_segops.torch import internals
 from onnx_segops.torch.functions import FUNCTIONS
 from onnx_segops.torch.registry import replaces
 
@@ -76,7 +77,7 @@ def _jagged_values(_: Any, dense: Tensor, x_offsets: Sequence[Tensor], total_L: 
     for k, offsets in enumerate(x_offsets):
         total = x_offsets[k + 1].shape[0] - 1 if k + 1 < len(x_offsets) else total_L
         total = offsets[-1].item() if total is None else total
-        torch._check(total >= 0)
+        internals.check(total >= 0)
         kept = (offsets[1:] - offsets[:-1]).clamp(max=dense.shape[1])
         places = offsets[:-1, None] + torch.arange(dense.shape[1], device=dense.device)
         dense = FUNCTIONS["scatter_reduce"](_unpack(kept, dense), _unpack(kept, places), total)

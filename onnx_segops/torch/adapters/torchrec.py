@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onnx_segops.torch import internals
 from onnx_segops.torch.adapters.fbgemm import padded, permuted
 from onnx_segops.torch.registry import replaces
 
@@ -77,7 +78,7 @@ def _one_key(original: Any, self: Any, key: str) -> Any:
     number = {name: k for k, name in enumerate(self.keys())}[key]
     window = self.offsets()[positions(self, torch.tensor(number, device=self.device()), 1)]
     size = (window[-1] - window[0]).item()
-    torch._check(size >= 0)
+    internals.check(size >= 0)
     rows = window[0] + torch.arange(size, device=window.device)
     values, weights = (
         t if t is None else t.index_select(0, rows) for t in (self.values(), self.weights_or_none())
